@@ -1,0 +1,1 @@
+"""Clone a rule, an expert or a log, then beat it."""

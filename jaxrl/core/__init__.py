@@ -1,0 +1,1 @@
+"""Pure parts: records, action specs, distributions, returns, losses and the minibatch loop."""

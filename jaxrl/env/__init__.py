@@ -1,0 +1,1 @@
+"""The environment contract, its registry, and rollouts."""

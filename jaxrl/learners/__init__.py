@@ -1,0 +1,1 @@
+"""One module per algorithm, each a pure `init` and `update`."""

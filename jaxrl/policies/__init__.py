@@ -1,0 +1,1 @@
+"""Networks, the Policy and everything else that acts."""

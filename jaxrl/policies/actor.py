@@ -1,0 +1,76 @@
+"""The one way to act, shared by trained policies and baselines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxrl.core import trees
+from jaxrl.core.actions import ActionSpec, Discrete
+from jaxrl.core.distributions import Categorical
+
+Decision = tuple[Any, jax.Array, jax.Array]
+
+
+class Actor(struct.PyTreeNode):
+    """A pytree that chooses actions for a batch of `B` lanes.
+
+    Randomness comes in as noise drawn beforehand, so a rollout draws all of it in one go.
+    """
+
+    def initial_carry(self, lanes: int) -> Any:
+        """The memory at an episode's start, `[B, ...]`, or None for an actor with no memory."""
+        return None
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        """The randomness for `shape` decisions, or None for an actor that needs none."""
+        return None
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        """Return `(carry, action [B, ...], log_prob [B])`. The action is not yet clipped."""
+        raise NotImplementedError
+
+    def greedy(self) -> "Actor":
+        """This actor as it is evaluated and deployed."""
+        return self
+
+    def step(self, carry: Any, obs: Any, mask: jax.Array | None, key: jax.Array) -> Decision:
+        """`decide`, with the noise drawn from `key`."""
+        return self.decide(carry, obs, mask, self.noise(key, (trees.length(obs),)))
+
+
+class Rule(Actor):
+    """A deterministic rule: `choose(params, obs, mask) -> action` for one observation.
+
+    Rules that differ only in `params` share one compiled program.
+    """
+
+    choose: Callable[[Any, Any, Any], jax.Array] = struct.field(pytree_node=False)
+    params: Any = None
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        action = jax.vmap(self.choose, in_axes=(None, 0, 0))(self.params, obs, mask)
+        return carry, action, jnp.zeros(len(action))
+
+
+class Uniform(Actor):
+    """Uniform over the legal actions or the bounds; over [-1, 1] on an unbounded axis."""
+
+    actions: ActionSpec = struct.field(pytree_node=False)
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        if isinstance(self.actions, Discrete):
+            return Categorical.noise(key, shape, self.actions.size)
+        return jax.random.uniform(key, (*shape, self.actions.size), minval=-1.0)
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        lanes = trees.length(obs)
+        if isinstance(self.actions, Discrete):
+            choices = Categorical.from_logits(jnp.zeros((lanes, self.actions.size)), mask)
+            action = choices.sample(noise)
+            return carry, action, choices.log_prob(action)
+        centre, radius = self.actions.centre_and_radius
+        return carry, centre + radius * noise, jnp.full(lanes, -np.log(2 * radius).sum())

@@ -1,0 +1,1 @@
+"""Recipes, the stage runner, checkpoints and reports."""
