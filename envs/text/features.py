@@ -1,0 +1,59 @@
+"""Hashed character n-grams. They need no tokeniser or download, and store no vocabulary."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.preprocessing import normalize
+
+BUCKETS = 2**18
+MAX_CHARACTERS = 2000  # of each text; the rest is not read
+
+
+def _tidy(texts: Iterable[str]) -> pa.Array:
+    heads = pc.utf8_slice_codeunits(pa.array(texts, pa.large_string()), 0, MAX_CHARACTERS)
+    visible = pc.replace_substring_regex(heads, r"\p{Cf}", "")
+    return pc.utf8_lower(pc.utf8_normalize(visible, "NFKC"))
+
+
+def ngram_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_matrix:
+    """float32 `[N, buckets]`: each text's 2- to 5-character pieces of words, in lower case."""
+    documents = _tidy(texts).to_pylist()
+    if not any(document.split() for document in documents):
+        return sparse.csr_matrix((len(documents), buckets), dtype=np.float32)
+    # Words recur, so hashing each distinct one once is several times faster than each text.
+    words = CountVectorizer(analyzer=str.split, dtype=np.float32)
+    word_counts = words.fit_transform(documents)
+    hasher = HashingVectorizer(
+        analyzer="char_wb",
+        ngram_range=(2, 5),
+        n_features=buckets,
+        alternate_sign=False,
+        norm=None,
+        dtype=np.float32,
+    )
+    return sparse.csr_matrix(word_counts @ hasher.transform(words.get_feature_names_out()))
+
+
+def inverse_frequencies(counts: sparse.csr_matrix) -> np.ndarray:
+    """float32 `[buckets]`: smoothed inverse document frequencies."""
+    documents = counts.getnnz(axis=0)
+    return (np.log((1 + counts.shape[0]) / (1 + documents)) + 1).astype(np.float32)
+
+
+def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
+    """Rows of unit length from `(1 + log count) * idf`. A blank text stays zero."""
+    weighted = counts.copy()
+    weighted.data = (1 + np.log(counts.data)) * idf[counts.indices]
+    return normalize(weighted, copy=False)
+
+
+def repeat_ids(texts: Iterable[str]) -> np.ndarray:
+    """int32 `[N]`, equal for texts that differ only in case, links, mentions or non-letters."""
+    tidy = _tidy(texts)
+    letters = pc.replace_substring_regex(tidy, r"https?://\S+|@\S+|[^\pL\pM]", "")
+    keys = pc.if_else(pc.equal(letters, ""), tidy, letters)
+    return keys.dictionary_encode().indices.to_numpy()
