@@ -1,6 +1,7 @@
 """Language codes, and the groups that the parity limit compares."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ def language_codes(tags: Iterable[str]) -> np.ndarray:
 
 
 def _language_code(tag: str) -> str:
-    parts = re.split(r"[-_]", tag.strip().lower())
+    parts = re.split(r"[-_]", unicodedata.normalize("NFKC", tag).strip(" .").lower())
     return _CODES.get("-".join(parts[:2])) or _CODES.get(parts[0]) or parts[0] or OTHER
 
 

@@ -49,7 +49,7 @@ def read_messages(path: Path, chosen: Mapping[str, str | None], scorer: str) -> 
     score, notes = _read_score(table, columns, label, scorer)
     if score is None:
         columns.pop("score", None)
-        lacking["text"] = np.equal(text, "")  # type: ignore[arg-type]
+        lacking["text"] = np.asarray(text == "")
     kept, dropped = _drop(table, lacking)
     if score is not None:
         problem = "the score is missing. Fill it in, or fit a scorer with --scorer fit."
@@ -130,7 +130,7 @@ def _read_score(
     outside = np.flatnonzero((score < 0) | (score > 1))
     if len(outside):
         raise table.error(
-            outside[0],
+            int(outside[0]),
             name,
             f"the score {score[outside[0]]:.10g} is outside [0, 1]. Rescale the column or, if it "
             "is not a toxicity score, use --score-column or --scorer fit.",

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.data import cells
-from jaxrl.data.table_files import DelimitedFile, JsonLinesFile, ParquetFile, TableFile
+from jaxrl.data.delimited import DelimitedFile
+from jaxrl.data.table_files import JsonLinesFile, ParquetFile, TableFile
 
 _FORMATS: dict[str, type[TableFile]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), DelimitedFile),
@@ -65,7 +66,7 @@ class Table:
                 self.require(~empty, name, "the number is missing. Fill it in or remove the row.")
             values = np.where(empty, missing, values)  # type: ignore[arg-type]
         with np.errstate(over="ignore", invalid="ignore"):
-            result = values.astype(dtype)
+            result = values.astype(dtype, copy=not values.flags.writeable)
         if result.dtype.kind == "f":
             self.require(empty | np.isfinite(result), name, "the number is infinite or too large.")
         else:
@@ -134,8 +135,16 @@ class Table:
             raise self.error(error.index, name, error.problem) from None
 
 
-def read_table(path: str | os.PathLike[str], columns: Iterable[str] | None = None) -> Table:
-    """Reads the named columns, or all. Empty rows are skipped; a file with no rows is refused."""
+def read_table(
+    path: str | os.PathLike[str],
+    columns: Iterable[str] | None = None,
+    *,
+    float32: Iterable[str] = (),
+) -> Table:
+    """Reads the named columns, or all. Empty rows are skipped; a file with no rows is refused.
+
+    Numbers in the `float32` columns may be parsed at that precision, which halves their memory.
+    """
     with _reading(Path(path)):
         file = _open(Path(path))
         wanted = [] if columns is None else list(columns)
@@ -144,6 +153,7 @@ def read_table(path: str | os.PathLike[str], columns: Iterable[str] | None = Non
             known = file.all_names()
         wanted = wanted or [name for name in known if name.strip()]
         names = dict.fromkeys(require_column(file.path, name, known) for name in wanted)
+        file.float32 = {require_column(file.path, name, known) for name in float32}
         table = Table(file, file.read(list(names)))
     if not len(table):
         raise _empty(file.path)

@@ -77,6 +77,15 @@ def test_parquet_keeps_long_ids_lists_and_times(tmp_path):
     assert table.ids("kind", missing=-1)[0].tolist() == [0, -1, 0]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.csv", "x,y\n0.1,0.1\n"), ("a.jsonl", '{"x": 0.1, "y": 0.1}')]
+)
+def test_only_the_named_columns_are_parsed_as_float32(write, name, text):
+    table = read_table(write(text, name), float32=["X"])
+    assert table.numbers("x").tolist() == [float(np.float32(0.1))]
+    assert table.numbers("y").tolist() == [0.1]
+
+
 def test_ids_that_look_like_numbers_stay_text(write):
     codes, names = read_table(write("id,x\n007,1\n,\n7,1\n7.0,1\n007,1\n")).ids("id")
     assert (codes.tolist(), names) == ([0, 1, 2, 0], ["007", "7", "7.0"])
