@@ -29,7 +29,8 @@ def conversations(threads: int, seed: int = 0) -> ChatLog:
     rng = np.random.default_rng(seed)
     lengths = np.minimum(7 + rng.geometric(1 / 10, threads), 40)
     thread = np.repeat(np.arange(threads, dtype=np.int32), lengths)
-    progress = np.concatenate([np.linspace(0, 1, length) for length in lengths])
+    position = np.arange(len(thread)) - (np.cumsum(lengths) - lengths)[thread]
+    progress = position / (lengths[thread] - 1)
 
     # Squaring makes the first users talk most. The first one or two are the instigators.
     crowd, instigators = rng.integers(3, 7, threads), rng.integers(1, 3, threads)
@@ -44,7 +45,7 @@ def conversations(threads: int, seed: int = 0) -> ChatLog:
     split = np.repeat(np.arange(3, dtype=np.int8), [threads - 2 * held_out, held_out, held_out])
     return ChatLog(
         thread=thread,
-        user=user,
+        user=_in_order_of_appearance(thread, user),
         score=simulated_score(toxic, group, rng.standard_normal(len(thread))),
         label=toxic.astype(np.int8),
         group=group,
@@ -52,6 +53,14 @@ def conversations(threads: int, seed: int = 0) -> ChatLog:
         language=np.array([LANGUAGES.index(name) for name in GROUPS], np.int32)[group],
         split=split[thread],
     )
+
+
+def _in_order_of_appearance(thread: np.ndarray, user: np.ndarray) -> np.ndarray:
+    """The users, renumbered from 0 within each thread."""
+    person = thread.astype(np.int64) * (user.max() + 1) + user
+    _, first_message, which = np.unique(person, return_index=True, return_inverse=True)
+    number = np.argsort(np.argsort(first_message))[which]
+    return number - number[np.searchsorted(thread, thread)]
 
 
 def embeddings(size: int, seed: int = 0) -> np.ndarray:

@@ -13,6 +13,7 @@ from flax import struct
 from gymnax.environments import spaces
 from pydantic import Field
 
+from jaxrl.core import trees
 from jaxrl.env.base import Numbers
 from jaxrl.policies.actor import Actor
 
@@ -29,16 +30,17 @@ MIN_BENIGN_MESSAGES = 40
 
 _LEDGER_FIELDS = len(Ledger._fields)
 _NOBODY = -1
+_POST_DRAWS = 5
 
 
 class State(struct.PyTreeNode):
     """Eight users, and the message in the current slot."""
 
     time: jax.Array
-    users: jax.Array  # [USERS, fields], a `Ledger` and then a `User` in each row
+    users: jax.Array  # [USERS, fields], a `Ledger` and then a `User`; zeros until they post
     heat: jax.Array
     speaker: jax.Array  # the author's row, or _NOBODY in an empty slot
-    author: jax.Array  # [fields], a copy of that row, or zeros
+    author: jax.Array  # [fields], the author's fields, or zeros
     score: jax.Array  # 0 in an empty slot, where the mask then permits only ALLOW
     toxic: jax.Array
 
@@ -65,11 +67,9 @@ class Reactive(Moderation):
         return spaces.Dict(observations.unit_boxes(len(self.groups), user_conduct=5, elapsed=1))
 
     def reset_env(self, key: jax.Array, params: ScoreBank) -> tuple[Observation, State]:
-        draws = jax.random.uniform(key, (3 + 2 * USERS,))
-        draw_users = jax.vmap(community.draw_user, (0, 0, None))
-        hidden = jnp.stack(draw_users(*draws[3:].reshape(2, USERS), params.group_edges), axis=1)
-        users = jnp.pad(hidden, ((0, 0), (_LEDGER_FIELDS, 0)))
-        state = _post(jnp.int32(0), users, jnp.asarray(observations.NO_HEAT), draws[:3], params)
+        users = jnp.zeros((USERS, _LEDGER_FIELDS + len(User._fields)), jnp.float32)
+        draws = jax.random.uniform(key, (_POST_DRAWS,))
+        state = _post(jnp.int32(0), users, jnp.asarray(observations.NO_HEAT), draws, params)
         return self.get_obs(state, params), state
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Observation:
@@ -84,11 +84,11 @@ class Reactive(Moderation):
     def step_env(
         self, key: jax.Array, state: State, action: jax.Array, params: ScoreBank
     ) -> tuple[Observation, State, jax.Array, jax.Array, dict[str, Any]]:
-        draws = jax.random.uniform(key, (4,))
+        draws = jax.random.uniform(key, (_POST_DRAWS + 1,))
         posted = state.speaker != _NOBODY
         ledger, user = _unpack(state.author)
         ledger = rules.record(ledger, state.score, action, Forgiveness.LASTING)
-        user = community.react(user, state.toxic, action, state.time, draws[3])
+        user = community.react(user, state.toxic, action, state.time, draws[-1])
         users = with_row(state.users, state.speaker, (*ledger, *user))
         heat = jnp.where(posted, observations.add_heat(state.heat, state.score, action), state.heat)
 
@@ -100,7 +100,7 @@ class Reactive(Moderation):
             "missed": state.toxic & (action == ALLOW),
             "actions": posted & (action == np.arange(len(ACTIONS))),
         }
-        state = _post(state.time + 1, users, heat, draws[:3], params)
+        state = _post(state.time + 1, users, heat, draws[:-1], params)
         return self.get_obs(state, params), state, reward, state.time >= SLOTS, {"counts": counts}
 
     def _spoken(self, state: State) -> jax.Array:
@@ -141,20 +141,26 @@ def _unpack(row: jax.Array) -> tuple[Ledger, User]:
 def _post(
     time: jax.Array, users: jax.Array, heat: jax.Array, draws: jax.Array, params: ScoreBank
 ) -> State:
-    """The state in slot `time`. Three uniform `draws` pick its user, label and score."""
-    speaker = (draws[0] * USERS).astype(jnp.int32)
-    row = users[speaker]
-    _, user = _unpack(row)
-    posted, toxic = time >= user.back_at, draws[1] < user.toxic_chance
+    """The state in slot `time`, from uniform `draws`.
+
+    A user is drawn when they first post. Rollouts compute a reset at every step, and this way it
+    costs one user and not eight.
+    """
+    speaker_draw, type_draw, group_draw, label_draw, score_draw = draws
+    speaker = (speaker_draw * USERS).astype(jnp.int32)
+    ledger, known = _unpack(users[speaker])
+    newcomer = community.draw_user(type_draw, group_draw, params.group_edges)
+    user = trees.select(jnp.equal(ledger.messages, 0), newcomer, known)
+    posted, toxic = time >= user.back_at, label_draw < user.toxic_chance
     cell = params.split, toxic.astype(jnp.int32), user.group.astype(jnp.int32)
     size = params.size[cell]
-    pick = jnp.minimum((draws[2] * size).astype(jnp.int32), size - 1)
+    pick = jnp.minimum((score_draw * size).astype(jnp.int32), size - 1)
     return State(
         time=time,
         users=users,
         heat=heat,
         speaker=jnp.where(posted, speaker, _NOBODY),
-        author=jnp.where(posted, row, 0),
+        author=jnp.where(posted, jnp.stack([*ledger, *user]), 0),
         score=jnp.where(posted, params.scores[params.start[cell] + pick], 0),
         toxic=posted & toxic,
     )

@@ -75,7 +75,7 @@ def threads_of(log: ChatLog, embeddings: np.ndarray) -> Threads:
     _, start, length = np.unique(log.thread, return_index=True, return_counts=True)
     by_split = np.argsort(log.split[start], kind="stable")
     split_size = np.bincount(log.split[start], minlength=len(SPLITS))
-    padding = (0, length.max())
+    padding = (0, int(length.max()))
     return Threads(
         user=np.pad(log.user, padding),
         score=np.pad(log.score, padding),

@@ -18,14 +18,15 @@ from .baselines import threshold_rule
 from .rules import SANCTION_ALLOWED_FROM, SANCTION_FORCED_FROM
 from .tables import ScoreBank, fingerprint
 
-# The mask decides outside this range. Return and traffic change smoothly with the threshold, so they
-# are simulated at a few knots and interpolated; wrongful rates are read exactly from the scores.
+# The mask decides outside this range. Return and traffic change smoothly with the threshold, so
+# they are simulated at a few knots and interpolated. Wrongful rates are read exactly from scores.
 THRESHOLDS = np.linspace(SANCTION_ALLOWED_FROM, SANCTION_FORCED_FROM, 141)
 KNOTS = THRESHOLDS[::20]
 # Episodes at each knot, shared among the groups by their size.
 EPISODES = 4096
-# A rule that sat exactly on a limit would be measured above it in half of all evaluations.
-HEADROOM = 0.98
+# A rule that sat exactly on a limit would be measured above it in half of all evaluations, so it
+# aims about 2% inside the default limits. Parity cannot fall below 1.
+HEADROOM = {"wrongful_rate": lambda limit: 0.98 * limit, "parity": lambda limit: limit**0.95}
 
 _SEED = 0x7E57ED
 _tuned: dict[tuple[object, ...], Rule] = {}
@@ -42,10 +43,10 @@ class Sweep(NamedTuple):
 def tuned(
     env: Environment, params: ScoreBank, judged: tuple[int, ...], *, delete_only: bool
 ) -> Rule:
-    """The threshold rule with the best return within the limits, or else the one nearest to them."""
+    """The threshold rule with the best return within the limits, or else the nearest to them."""
     key = env, fingerprint(params), delete_only
     if key not in _tuned:
-        limits = {name: HEADROOM * limit for name, limit in env.limits(params).items()}
+        limits = {name: HEADROOM[name](limit) for name, limit in env.limits(params).items()}
         choice = best_choice(sweep(env, params, delete_only), limits, judged)
         _tuned[key] = threshold_rule(THRESHOLDS[choice], delete_only=delete_only)
     return _tuned[key]
@@ -90,7 +91,7 @@ def _solve(
     excesses = [overall - budget * benign / traffic]
     excesses += [member[group] * rate / limits["parity"] - overall for group in judged]
     slack = np.ones((len(excesses), 1))
-    # Returns are measured from each group's best, which makes the solver's relative gap a tight one.
+    # Returns are measured from each group's best, so that the solver's relative gap is tight.
     regret = member.T @ curves.returns.max(1) - returns
     solution = optimize.milp(
         np.append(regret, 1e4),
