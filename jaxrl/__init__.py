@@ -1,1 +1,53 @@
-"""Clone a rule, an expert or a log, then beat it."""
+"""Clone a rule, an expert or a log, then beat it.
+
+Importing this package loads nothing heavy and changes no JAX setting.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl.core.errors import DivergedError, UserError
+    from jaxrl.env.base import Environment
+    from jaxrl.env.registry import make
+    from jaxrl.policies.policy import Policy
+    from jaxrl.runs.machine import setup
+    from jaxrl.runs.saved import load
+    from jaxrl.runs.training import Run, evaluate, resume, train
+
+_HOMES = {
+    "DivergedError": "core.errors",
+    "Environment": "env.base",
+    "Policy": "policies.policy",
+    "Run": "runs.training",
+    "UserError": "core.errors",
+    "evaluate": "runs.training",
+    "load": "runs.saved",
+    "make": "env.registry",
+    "resume": "runs.training",
+    "setup": "runs.machine",
+    "train": "runs.training",
+}
+__all__ = [
+    "DivergedError",
+    "Environment",
+    "Policy",
+    "Run",
+    "UserError",
+    "evaluate",
+    "load",
+    "make",
+    "resume",
+    "setup",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxrl' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

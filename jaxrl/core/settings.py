@@ -1,13 +1,23 @@
 """Validated settings, and the split between sizes (static) and rates (traced)."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
+import jax
 import pydantic
 
 from jaxrl.core.errors import UserError, suggest
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
+
+_TRACED = object()
+Count = pydantic.PositiveInt
+Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
+Positive = pydantic.PositiveFloat
+Weight = pydantic.NonNegativeFloat
+# Whole numbers that set no array's shape, so that changing them compiles nothing.
+Duration = Annotated[int, pydantic.Field(gt=0), _TRACED]
+Delay = Annotated[int, pydantic.Field(ge=0), _TRACED]
 
 
 class Settings(pydantic.BaseModel):
@@ -19,6 +29,32 @@ class Settings(pydantic.BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+
+class LearnerSettings(Settings):
+    """Settings that are also a pytree: rates, durations and delays are leaves, sizes are static."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        traced, static = {}, {}
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if _TRACED in field.metadata:
+                # As a float, since a count of steps can pass the int32 limit.
+                traced[name] = float(value) if type(value) is int else value
+            elif field.annotation is float:
+                traced[name] = value
+            else:
+                static[name] = value
+        return list(traced.values()), (tuple(traced), tuple(static.items()))
+
+    @classmethod
+    def _unflatten(cls, structure: tuple[Any, ...], leaves: Any) -> Self:
+        names, static = structure
+        return cls.model_construct(**dict(zip(names, leaves, strict=True)), **dict(static))
 
 
 def validate(model: type[Model], values: Mapping[str, Any], table: str = "") -> Model:

@@ -36,3 +36,26 @@ def cast_like(tree: Tree, example: Any) -> Tree:
 def length(tree: Any) -> int:
     """The size of the leading axis that all leaves share."""
     return jax.tree.leaves(tree)[0].shape[0]
+
+
+def gather(tree: Tree, rows: jax.Array) -> Tree:
+    """`take` for rows known to lie in `range(length(tree))`, which spares the bounds checks."""
+
+    def pick(leaf: jax.Array) -> jax.Array:
+        return jnp.asarray(leaf).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return jax.tree.map(pick, tree)
+
+
+def all_finite(tree: Any) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def path_name(path: Any) -> str:
+    """A key path as a name such as "actor.params.kernel". A bare array's is ""."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """The leaves, in order, under their paths' names."""
+    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}

@@ -16,9 +16,9 @@ from jaxrl.policies.actor import Actor
 LANES = 256
 
 
-def step_counts(outcome: Outcome) -> dict[str, jax.Array]:
-    """What one step adds to its episode's totals."""
-    counts = {"return": outcome.reward, "length": 1, **outcome.info.get("counts", {})}
+def step_counts(reward: jax.Array, counts: dict[str, Any] | None) -> dict[str, jax.Array]:
+    """What steps add to their episodes' totals: "return", "length" and the environment's counts."""
+    counts = {"return": reward, "length": jnp.ones_like(reward), **(counts or {})}
     return {name: jnp.asarray(count, jnp.float32) for name, count in counts.items()}
 
 
@@ -48,17 +48,20 @@ def play_batch(
         outcome = jax.vmap(env.advance, (0, 0, 0, None))(step_keys, state, action, params)
         return carry, outcome, jnp.zeros(len(episodes), bool) if mask is None else ~mask.any(-1)
 
+    def counts(outcome: Outcome) -> dict[str, jax.Array]:
+        return step_counts(outcome.reward, outcome.info.get("counts"))
+
     def body(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         time, carry, obs, state, playing, totals, stuck = loop
         carry, outcome, no_move = move(time, carry, obs, state)
-        added = jax.tree.map(jnp.add, totals, jax.vmap(step_counts)(outcome))
+        added = jax.tree.map(jnp.add, totals, counts(outcome))
         totals, stuck = trees.select(playing, (added, stuck | no_move), (totals, stuck))
         playing &= ~(outcome.terminated | outcome.truncated)
         return time + 1, carry, outcome.obs, outcome.state, playing, totals, stuck
 
     obs, state, play_keys = jax.vmap(start)(episodes)
     first = jnp.int32(0), actor.initial_carry(len(episodes)), obs, state
-    shapes = jax.eval_shape(lambda: jax.vmap(step_counts)(move(*first)[1]))
+    shapes = jax.eval_shape(lambda: counts(move(*first)[1]))
     playing = jnp.ones(len(episodes), bool)
     loop = *first, playing, jax.tree.map(jnp.zeros_like, shapes), ~playing
     return jax.lax.while_loop(lambda loop: loop[4].any(), body, loop)[5:]

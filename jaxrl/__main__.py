@@ -1,0 +1,7 @@
+"""`python -m jaxrl`, for when the `jaxrl` script is not on the path."""
+
+import sys
+
+from jaxrl.cli.main import main
+
+sys.exit(main())

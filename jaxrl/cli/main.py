@@ -1,0 +1,39 @@
+"""The `jaxrl` command. Nothing heavy is imported until a subcommand runs."""
+
+import argparse
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+
+from jaxrl.cli import runs
+from jaxrl.core.errors import DivergedError, UserError
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="jaxrl", description="Clone a rule, an expert or a log, then beat it."
+    )
+    root.add_argument("--version", action="version", version=metadata.version("jaxrl"))
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    runs.add_commands(commands)
+    for entry in metadata.entry_points(group="jaxrl.commands"):
+        entry.load()(commands)
+    return root
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return the exit status: 2 for a user's mistake, 1 for a failed run, 130 if interrupted."""
+    options = parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: logging.getLogger("jaxrl").warning(message)
+            options.run(options)
+    except (UserError, OSError, DivergedError) as error:
+        print(f"jaxrl: {error}", file=sys.stderr)
+        return 1 if isinstance(error, DivergedError) else 2
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Interrupted.", file=sys.stderr)
+        return 130
+    return 0

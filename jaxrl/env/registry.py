@@ -1,0 +1,77 @@
+"""Environments by name: those in the `jaxrl.envs` entry-point group, then gymnax's own."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Any
+
+import gymnax
+import pydantic
+
+from jaxrl.core.errors import UserError, suggest
+from jaxrl.core.settings import Settings, validate
+from jaxrl.env.adapter import adapt
+from jaxrl.env.base import Environment
+
+# gymnax's MNIST bandit fetches its images as it is built, and jaxrl never goes online unasked.
+DOWNLOADS_DATA = {"MNISTBandit-bsuite"}
+
+
+def registered() -> dict[str, metadata.EntryPoint]:
+    """Each entry point is a function from keyword options to `(env, params)`."""
+    return {entry.name: entry for entry in metadata.entry_points(group="jaxrl.envs")}
+
+
+def gymnax_names() -> list[str]:
+    return [name for name in gymnax.registered_envs if name not in DOWNLOADS_DATA]
+
+
+def make(name: str, **options: Any) -> tuple[Environment, Any]:
+    """Return `(env, params)`, as `gymnax.make` does.
+
+    The options are a registered environment's own, or fields of a gymnax environment's params.
+    """
+    if entry := registered().get(name):
+        factory = entry.load()
+        env, params = factory(**_checked(_signature(factory), options))
+        return adapt(env), params
+    if name in DOWNLOADS_DATA:
+        raise UserError(
+            f"{name} downloads its data. To allow that, build it yourself and register it "
+            "under another name with gymnax.register."
+        )
+    if name not in gymnax_names():
+        known = [*registered(), *gymnax_names()]
+        raise UserError(f"Unknown environment '{name}'. {suggest(name, known)}")
+    env = _gymnax_env(name)
+    params = env.default_params
+    return env, params.replace(**_checked(_plain_fields(params), options))
+
+
+@functools.cache
+def _gymnax_env(name: str) -> Environment:
+    """One object per name, because each new one would be compiled for anew."""
+    return adapt(gymnax.make(name)[0])
+
+
+def _signature(factory: Callable[..., Any]) -> dict[str, Any]:
+    hints = typing.get_type_hints(factory, include_extras=True)
+    return {
+        name: (hints.get(name, Any), ... if option.default is option.empty else option.default)
+        for name, option in inspect.signature(factory).parameters.items()
+    }
+
+
+def _plain_fields(params: Any) -> dict[str, Any]:
+    values = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    fields = {name: (type(v), v) for name, v in values.items() if type(v) in (bool, int, float)}
+    return fields | {"max_steps_in_episode": (pydantic.PositiveInt, params.max_steps_in_episode)}
+
+
+def _checked(fields: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    model = pydantic.create_model("Options", __base__=Settings, **fields)
+    checked = validate(model, options, "env")
+    return {name: getattr(checked, name) for name in options}

@@ -1,0 +1,91 @@
+"""Many lanes of one environment, stepped together and reset as their episodes end."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.core import trees
+from jaxrl.core.transitions import Transitions
+from jaxrl.env.base import Environment
+from jaxrl.policies.actor import Actor
+
+# Resets of up to this many numbers are drawn for a whole rollout at once, which takes the random
+# generator out of the loop. Larger ones would cost more in memory traffic than that saves.
+SMALL_RESET = 64
+
+
+@struct.dataclass
+class Lanes:
+    """Episodes in progress: the observation, state and actor's memory of each lane, `[N, ...]`."""
+
+    obs: Any
+    state: Any
+    carry: Any
+
+
+@struct.dataclass
+class Draws:
+    """The randomness of a rollout, `[T, N, ...]`. `fresh` holds the resets, if they are small."""
+
+    noise: Any
+    step_keys: jax.Array
+    reset_keys: jax.Array
+    fresh: Any
+
+
+def start(env: Environment, params: Any, actor: Actor, key: jax.Array, lanes: int) -> Lanes:
+    obs, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, lanes), params)
+    return Lanes(obs, state, actor.initial_carry(lanes))
+
+
+def draw(
+    env: Environment, params: Any, actor: Actor, lanes: Lanes, key: jax.Array, steps: int
+) -> Draws:
+    shape = steps, trees.length(lanes.obs)
+    noise_key, step_key, reset_key = jax.random.split(key, 3)
+    reset_keys = jax.random.split(reset_key, shape)
+    fresh = None
+    if (
+        sum(leaf.size for leaf in jax.tree.leaves((lanes.obs, lanes.state)))
+        <= SMALL_RESET * shape[1]
+    ):
+        fresh = jax.vmap(jax.vmap(lambda key: env.reset_env(key, params)))(reset_keys)
+    return Draws(
+        actor.noise(noise_key, shape), jax.random.split(step_key, shape), reset_keys, fresh
+    )
+
+
+def step(
+    env: Environment, params: Any, actor: Actor, lanes: Lanes, draws: Draws
+) -> tuple[Lanes, Transitions]:
+    """Move every lane by one step, using one step's slice of the draws."""
+    legal = jax.vmap(env.action_mask, (0, None))
+    mask = legal(lanes.state, params)
+    carry, action, log_prob = actor.decide(lanes.carry, lanes.obs, mask, draws.noise)
+    outcome = jax.vmap(env.advance, (0, 0, 0, None))(draws.step_keys, lanes.state, action, params)
+    fresh = draws.fresh or jax.vmap(env.reset_env, (0, None))(draws.reset_keys, params)
+    obs, state = jax.vmap(env.restart_if_done)(outcome, fresh)
+    transitions = Transitions(
+        obs=lanes.obs,
+        action=action,
+        reward=outcome.reward,
+        terminated=outcome.terminated,
+        truncated=outcome.truncated,
+        next_obs=outcome.obs,
+        mask=mask,
+        next_mask=legal(outcome.state, params),
+        log_prob=log_prob,
+        counts=jax.tree.map(lambda count: count.astype(jnp.float32), outcome.info.get("counts")),
+    )
+    carry = trees.select(transitions.done, actor.initial_carry(len(action)), carry)
+    return Lanes(obs, state, carry), transitions
+
+
+def rollout(
+    env: Environment, params: Any, actor: Actor, lanes: Lanes, key: jax.Array, steps: int
+) -> tuple[Lanes, Transitions]:
+    """Move every lane by `steps` steps. The transitions are `[steps, N, ...]`."""
+    draws = draw(env, params, actor, lanes, key, steps)
+    return jax.lax.scan(lambda *inputs: step(env, params, actor, *inputs), lanes, draws)

@@ -1,0 +1,63 @@
+"""Policies against baselines, on shared episodes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl.evaluation.intervals import student_t
+from jaxrl.evaluation.simulated import Scores, worst_group
+
+
+def samples(by_seed: Sequence[Scores]) -> Scores:
+    """What an interval is taken over: the seeds' means, or a single seed's episodes."""
+    if len(by_seed) == 1:
+        return {name: worst_group(values) for name, values in by_seed[0].items()}
+    return {
+        name: np.array([worst_group(scores[name]).mean() for scores in by_seed])
+        for name in by_seed[0]
+    }
+
+
+def compare(
+    scores: Mapping[str, Sequence[Scores]], stages: Sequence[str], limits: Mapping[str, float]
+) -> dict[str, Any]:
+    """The results part of a summary, from each policy's scores for each seed.
+
+    Every seed has its own episodes, which all policies play, so the spread over seeds includes the
+    luck of the episodes, and differences are paired. `scores` lists the baselines first.
+    """
+    sampled = {name: samples(by_seed) for name, by_seed in scores.items()}
+    names = list(scores)
+    per_seed = {
+        name: {
+            metric: [float(worst_group(seed[metric]).mean()) for seed in by_seed]
+            for metric in by_seed[0]
+        }
+        for name, by_seed in scores.items()
+    }
+
+    def gain(stage: str, other: str) -> dict[str, Any]:
+        difference = student_t(sampled[stage]["return"] - sampled[other]["return"])
+        return {**difference._asdict(), "beats": difference.low > 0}
+
+    def within_limits(means: Mapping[str, list[float]]) -> int:
+        broken = [np.array(means[metric]) > limit for metric, limit in limits.items()]
+        return int(np.sum(~np.any(broken, axis=0)))
+
+    seeds = scores[names[0]]
+    return {
+        "results": {
+            name: {metric: student_t(values)._asdict() for metric, values in metrics.items()}
+            for name, metrics in sampled.items()
+        },
+        "gains": {
+            stage: {other: gain(stage, other) for other in names[: names.index(stage)]}
+            for stage in stages
+        },
+        "limits": dict(limits),
+        "seeds_within_limits": {name: within_limits(per_seed[name]) for name in names if limits},
+        "per_seed": per_seed,
+        "interval_over": "seeds" if len(seeds) > 1 else "episodes",
+        "episodes": len(seeds[0]["return"]),
+    }

@@ -1,0 +1,46 @@
+"""What the runner asks of every learner."""
+
+from typing import Any, ClassVar
+
+import jax
+from flax import struct
+
+from jaxrl.core.descent import Metrics
+from jaxrl.policies.policy import Policy
+
+
+class Learner(struct.PyTreeNode):
+    """A pure `init` and `update` for one seed; `jax.vmap` them for many.
+
+    A learner is a pytree. Its rates and data are leaves, so they are arguments of the compiled
+    program, and its sizes are static. Its state holds all that a resume needs.
+    """
+
+    # It calls `side_by_side`, so a second core speeds up a single seed.
+    uses_pairs: ClassVar[bool] = False
+
+    @property
+    def num_updates(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def steps_per_update(self) -> int:
+        """The environment steps, or rows of data, that one update takes in."""
+        raise NotImplementedError
+
+    @property
+    def idle_updates(self) -> int:
+        """How many updates go by before the policy starts to change."""
+        return 0
+
+    def init(self, key: jax.Array, policy: Policy) -> Any:
+        """The state that starts from `policy`, be it new or an earlier stage's result."""
+        raise NotImplementedError
+
+    def update(self, state: Any) -> tuple[Any, Metrics]:
+        """The next state and scalar metrics, with those of `tally.add` if episodes were played."""
+        raise NotImplementedError
+
+    def policy(self, state: Any) -> Policy:
+        """The result so far."""
+        raise NotImplementedError

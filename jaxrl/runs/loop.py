@@ -1,0 +1,207 @@
+"""The host loop that serves every learner: run a chunk, report, select, checkpoint."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import trees
+from jaxrl.core.descent import Metrics
+from jaxrl.core.errors import DivergedError
+from jaxrl.env.episodes import no_legal_action
+from jaxrl.learners.base import Learner
+from jaxrl.policies.policy import Policy
+from jaxrl.runs import checkpoints, interruption, window
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.problem import Problem
+from jaxrl.runs.programs import MAX_CHUNK, Origin, Programs, Stored
+from jaxrl.runs.progress import Progress
+from jaxrl.runs.recipe import RunSettings
+from jaxrl.runs.saved import StageResult
+
+log = logging.getLogger("jaxrl")
+
+# Long enough to hide the host's work, short enough to answer Ctrl-C.
+CHUNK_SECONDS = 0.5
+
+
+@dataclasses.dataclass
+class Position:
+    """What a checkpoint records beside the arrays. The lists have one entry for each seed."""
+
+    metrics_size: int
+    merits: list[Any]
+    selected_updates: list[int]
+    update: int = 0
+    sums: dict[str, Any] = dataclasses.field(default_factory=dict)
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+
+
+def milestones(first: int, last: int, count: int) -> set[int]:
+    """Up to `count` evenly spaced updates after `first`, ending at `last`."""
+    count = min(count, last - first)
+    return {first + (last - first) * part // count for part in range(1, count + 1)}
+
+
+@dataclasses.dataclass
+class StageLoop:
+    """One stage of a run.
+
+    Reports and validations fall on fixed updates, and chunks end there, so the size of a chunk
+    and the moment of an interruption change nothing.
+
+    Attributes:
+        merit: Ranks a policy on validation data, larger being better.
+        validations: How many candidates to rank. With 0, the last policy is kept.
+    """
+
+    name: str
+    learner: Learner
+    origin: Origin
+    problem: Problem
+    merit: Callable[[Policy], tuple[float, ...]]
+    validations: int
+    settings: RunSettings
+    folder: RunFolder
+    progress: Progress
+
+    def run(self, metrics_size: int) -> StageResult:
+        """Go on from the newest checkpoint, if there is one, to the end of the stage."""
+        began = time.perf_counter()
+        self.seeds = [int(seed) for seed in self.origin.seed]
+        self.programs = Programs(self.learner, self.origin)
+        compile_seconds = time.perf_counter() - began
+        self._restore(metrics_size)
+        self.position.compile_seconds += compile_seconds
+        with interruption.deferred() as interrupted:
+            self._train(interrupted.is_set)
+        return self._result()
+
+    def _train(self, interrupted: Callable[[], bool]) -> None:
+        at, total = self.position, self.learner.num_updates
+        reports = milestones(0, total, self.settings.reports)
+        validations = milestones(self.learner.idle_updates, total, self.validations)
+        chunk, saved_at = 1, time.perf_counter()
+        for milestone in sorted(reports | validations):
+            while at.update < milestone:
+                began, updates = time.perf_counter(), min(chunk, milestone - at.update)
+                self._advance(updates)
+                pace = (time.perf_counter() - began) / updates
+                chunk = int(np.clip(CHUNK_SECONDS / pace, 1, MAX_CHUNK))
+                if at.update in reports:
+                    self._report()
+                if at.update in validations:
+                    began += self._validate()
+                stop = interrupted()
+                due = time.perf_counter() - saved_at >= self.settings.checkpoint_seconds
+                if stop or due or at.update == total:
+                    self._save()
+                    saved_at = time.perf_counter()
+                at.seconds += time.perf_counter() - began
+                self.progress.advance(at.update / total, self._steps() / at.seconds)
+                if stop:
+                    return
+
+    def _advance(self, updates: int) -> None:
+        self.stored, rows, finite = self.programs.run(self.stored, updates)
+        if np.any(rows.get("no_legal_action", 0)):
+            raise no_legal_action(self.problem.env, f"on {rows['no_legal_action'].sum():.0f} steps")
+        self._check_finite(rows, finite, updates)
+        self.position.update += updates
+        self.position.sums = window.add(self.position.sums, rows)
+
+    def _check_finite(self, rows: Metrics, finite: np.ndarray, updates: int) -> None:
+        faults = [(updates - 1, seed, "the policy") for seed in np.flatnonzero(~finite)]
+        for name, values in trees.by_path(rows).items():
+            faults += [(row, seed, name) for seed, row, *_ in np.argwhere(~np.isfinite(values))]
+        if not faults:
+            return
+        row, seed, _ = min(faults)
+        names = sorted({name for *where, name in faults if where == [row, seed]})
+        update, saved = self.position.update + row + 1, self.folder.checkpoints(self.name)
+        raise DivergedError(
+            f"{self.name} stopped at update {update} (step {update * self.learner.steps_per_update}) "
+            f"of seed {self.seeds[seed]}. Not finite: {', '.join(names)}. The last good checkpoint "
+            f"is {saved[0]}. Lower the learning rate, or look for NaN in the rewards and observations."
+        )
+
+    def _report(self) -> None:
+        at = self.position
+        figures = window.means(at.sums, self.problem.env.metrics)
+        where = {"update": at.update, "steps": at.update * self.learner.steps_per_update}
+        at.sums = {}
+        at.metrics_size = self.folder.append_metrics(
+            {"stage": self.name, "seed": seed, **where}
+            | {name: values[index].item() for name, values in figures.items()}
+            for index, seed in enumerate(self.seeds)
+        )
+        self.progress.show(figures)
+
+    def _policies(self) -> Policy:
+        return self.programs.placement.fetch(self.learner.policy(self.stored.arrays))
+
+    def _validate(self) -> float:
+        """Keep each seed's best policy so far, the later on a tie. Returns the seconds taken."""
+        began, at, policies = time.perf_counter(), self.position, self._policies()
+        for index in range(len(self.seeds)):
+            merit = list(self.merit(trees.take(policies, index)))
+            if merit >= at.merits[index]:
+                at.merits[index], at.selected_updates[index] = merit, at.update
+                for best, latest in zip(*map(jax.tree.leaves, (self.best, policies)), strict=True):
+                    best[index] = latest[index]
+        return time.perf_counter() - began
+
+    def _steps(self) -> int:
+        return self.position.update * self.learner.steps_per_update * len(self.seeds)
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {"state": self.programs.placement.fetch(self.stored.arrays), "best": self.best}
+
+    def _save(self) -> None:
+        at = self.position
+        notes = vars(at) | {"sums": {name: total.tolist() for name, total in at.sums.items()}}
+        checkpoints.save(self.folder.checkpoint(self.name, at.update), self._snapshot(), notes)
+        self.folder.prune(self.name, at.update)
+
+    def _restore(self, metrics_size: int) -> None:
+        self.stored: Stored = self.programs.start()
+        self.best = self._policies()
+        self.position = Position(metrics_size, [[] for _ in self.seeds], [0] * len(self.seeds))
+        for path in self.folder.checkpoints(self.name):
+            try:
+                arrays, notes = checkpoints.load(path)
+            except checkpoints.DamagedError as error:
+                log.warning("%s Going back to the checkpoint before it.", error)
+                continue
+            snapshot = checkpoints.fill(self._snapshot(), arrays, path)
+            self.stored = self.stored.replace(
+                arrays=self.programs.placement.deal(snapshot["state"])
+            )
+            self.best = jax.tree.map(np.array, snapshot["best"])
+            sums = {name: np.array(total) for name, total in notes["sums"].items()}
+            self.position = Position(**notes | {"sums": sums})
+            break
+        else:
+            self._save()
+        self.position.metrics_size = self.folder.rewind_metrics(self.position.metrics_size)
+
+    def _result(self) -> StageResult:
+        at = self.position
+        if not self.validations and len(self.seeds) > 1:
+            self._validate()
+        elif not self.validations:
+            self.best, at.selected_updates = self._policies(), [at.update]
+        report = {
+            "steps": self._steps(),
+            "steps_per_second": self._steps() / at.seconds,
+            "compile_seconds": at.compile_seconds,
+            "updates": at.update,
+            "selected_updates": at.selected_updates,
+        }
+        best_seed = self.seeds[at.merits.index(max(at.merits))]
+        return StageResult(self.best, self.seeds, best_seed, report, at.metrics_size)

@@ -1,0 +1,83 @@
+"""One seed's functions, compiled for many seeds over the devices there are."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrl.core import trees
+from jaxrl.core.pairing import PAIR
+
+SEEDS = "jaxrl_seeds"
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Seeds are dealt out over the mesh's first axis and vmapped within a device.
+
+    If they do not divide evenly, copies of the last seed fill the gap; `fetch` drops them.
+    """
+
+    mesh: Mesh
+    seeds: int
+
+    @classmethod
+    def plan(cls, seeds: int, *, uses_pairs: bool) -> "Placement":
+        devices = jax.local_devices()
+        per_device = -(-seeds // len(devices))
+        shards = -(-seeds // per_device)
+        paired = uses_pairs and devices[0].platform == "cpu" and 2 * seeds <= len(devices)
+        grid = np.array(devices[: shards * (1 + paired)]).reshape(shards, -1)
+        return cls(Mesh(grid, (SEEDS, PAIR)), seeds)
+
+    @property
+    def per_device(self) -> int:
+        return -(-self.seeds // self.mesh.shape[SEEDS])
+
+    def share(self, tree: Any) -> Any:
+        """Put on every device what all seeds have in common."""
+        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+
+    def deal(self, tree: Any) -> Any:
+        """Spread host arrays `[seeds, ...]` over the devices."""
+        rows = np.minimum(np.arange(self.per_device * self.mesh.shape[SEEDS]), self.seeds - 1)
+        return jax.device_put(
+            trees.take(tree, rows), NamedSharding(self.mesh, PartitionSpec(SEEDS))
+        )
+
+    def fetch(self, tree: Any) -> Any:
+        """Copy to host arrays `[seeds, ...]`, which stay valid when the originals are donated."""
+        return jax.tree.map(lambda leaf: np.array(leaf[: self.seeds]), jax.device_get(tree))
+
+    @functools.cache  # noqa: B019 - placements are few, and equal ones must share a jit cache
+    def over_seeds(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
+        """Jit `function(shared, own)` for one seed, as one for `share`d and `deal`t arguments."""
+
+        def on_one_device(shared: Any, own: Any) -> Any:
+            if self.per_device > 1:
+                return jax.vmap(function, (None, 0))(shared, own)
+            # A batch axis of 1 would still turn every branch into a select.
+            alone = function(shared, jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), own))
+            return jax.tree.map(lambda leaf: leaf.reshape(1, *leaf.shape), alone)
+
+        on_all_devices = jax.shard_map(
+            on_one_device,
+            mesh=self.mesh,
+            in_specs=(PartitionSpec(), PartitionSpec(SEEDS)),
+            out_specs=PartitionSpec(SEEDS),
+            check_vma=False,
+        )
+        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
+        return jax.jit(
+            on_all_devices,
+            donate_argnums=1 if donate else (),
+            compiler_options=CPU_OPTIONS if on_cpu else None,
+        )
+
+
+# These apply to our programs alone. Where a processor has no such vectors, they change nothing.
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}

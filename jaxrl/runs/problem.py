@@ -1,0 +1,58 @@
+"""What a run's stages learn from and are judged on."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.actions import Discrete
+from jaxrl.core.errors import UserError
+from jaxrl.env import tally
+from jaxrl.env.base import Environment
+from jaxrl.policies.actor import Actor, Uniform
+from jaxrl.policies.networks import NetworkSettings
+from jaxrl.policies.observations import ObservationSpec
+from jaxrl.policies.policy import PolicySpec
+
+
+@dataclasses.dataclass
+class Problem:
+    """An environment with its training params."""
+
+    env: Environment
+    params: Any
+
+    @functools.cached_property
+    def baselines(self) -> dict[str, Actor]:
+        random = Uniform(self.env.action_spec(self.params))
+        return {"random": random, **self.env.baselines(self.params)}
+
+    @functools.cached_property
+    def metric_names(self) -> list[str]:
+        shapes = jax.eval_shape(lambda: tally.empty(self.env, self.params, 1))
+        totals = {name: np.ones(count.shape[1:]) for name, count in shapes.items()}
+        return list({"return": None, **self.env.metrics(totals)})
+
+    def policy_spec(self, network: NetworkSettings) -> PolicySpec:
+        """Read off the shapes that the environment really produces, compiling nothing."""
+
+        def first_view(params: Any) -> tuple[Any, Any]:
+            obs, state = self.env.reset(jax.random.key(0), params)
+            return obs, self.env.action_mask(state, params)
+
+        obs, mask = jax.eval_shape(first_view, self.params)
+        actions = self.env.action_spec(self.params)
+        fits = isinstance(actions, Discrete) and (actions.size,)
+        if mask is not None and (mask.shape != fits or mask.dtype != bool):
+            raise UserError(
+                f"{self.env.name}.action_mask gives {mask.dtype} of shape {mask.shape}. "
+                f"It must give one bool for each of {actions.size} discrete actions."
+            )
+        return PolicySpec(
+            observations=ObservationSpec.of(obs),
+            actions=actions,
+            network=network,
+            masked=mask is not None,
+        )

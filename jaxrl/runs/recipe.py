@@ -1,0 +1,145 @@
+"""A recipe: an environment, a list of stages, and their settings."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+import tomli_w
+
+from jaxrl.core.errors import UserError, suggest
+from jaxrl.core.settings import Count, Settings, Weight, validate
+from jaxrl.policies.networks import NetworkSettings
+from jaxrl.runs import catalogue
+from jaxrl.runs.stages import STAGES
+
+MAX_SEEDS = 16_384
+
+
+class Outline(Settings):
+    """The keys outside any table."""
+
+    description: str = ""
+    stages: Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
+    seed: Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)] = 0
+    seeds: Annotated[int, pydantic.Field(gt=0, le=MAX_SEEDS)] = 1
+
+
+class EnvSettings(Settings):
+    """The `[env]` table. The environment itself checks the keys other than `name`."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+    name: str
+
+
+class EvaluationSettings(Settings):
+    """The `[evaluation]` table."""
+
+    episodes: Annotated[int, pydantic.Field(ge=2, le=10_000_000)] = 256
+    validations: pydantic.NonNegativeInt = 10
+    validation_episodes: Annotated[int, pydantic.Field(ge=2, le=10_000_000)] = 256
+    select_by: str = "return"
+    show: tuple[str, ...] = ()
+
+
+class RunSettings(Settings):
+    """The `[run]` table. Nothing in it changes what is learned."""
+
+    reports: Count = 100
+    checkpoint_seconds: Weight = 30.0
+
+
+TABLES: dict[str, type[Settings]] = {
+    "env": EnvSettings,
+    "network": NetworkSettings,
+    "evaluation": EvaluationSettings,
+    "run": RunSettings,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Validated settings, with every default filled in."""
+
+    outline: Outline
+    env: EnvSettings
+    network: NetworkSettings
+    evaluation: EvaluationSettings
+    run: RunSettings
+    stages: dict[str, Settings]
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(range(self.outline.seed, self.outline.seed + self.outline.seeds))
+
+    def to_toml(self) -> str:
+        tables = {**{name: getattr(self, name) for name in TABLES}, **self.stages}
+        document = {
+            name: t.model_dump(mode="json", exclude_none=True) for name, t in tables.items()
+        }
+        return tomli_w.dumps({**self.outline.model_dump(mode="json"), **document})
+
+
+def resolve(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Recipe:
+    """Validate a shipped name, a TOML file or its contents, with dotted keys overridden."""
+    if isinstance(source, Mapping):
+        document = copy.deepcopy(dict(source))
+    else:
+        document = catalogue.read(catalogue.find(source))
+    overrides = overrides or {}
+    for key, value in overrides.items():
+        _override(document, key, value)
+    recipe = _validate(document)
+    for key in overrides:
+        if (stage := key.split(".")[0]) in STAGES and stage not in recipe.stages:
+            raise UserError(
+                f"'{key}' would have no effect: the stages are {list(recipe.stages)}. "
+                f"Add \"{stage}\" to 'stages'."
+            )
+    return recipe
+
+
+def _override(document: dict[str, Any], key: str, value: Any) -> None:
+    table, dot, name = key.partition(".")
+    if not dot:
+        document[key] = value
+    elif isinstance(document.setdefault(table, {}), dict):
+        document[table][name] = value
+    else:
+        raise UserError(f"'{table}' is not a table, so there is no '{key}'.")
+
+
+def _validate(document: dict[str, Any]) -> Recipe:
+    models = TABLES | {name: stage.settings for name, stage in STAGES.items()}
+    for key, value in document.items():
+        if key in models and not isinstance(value, dict):
+            raise UserError(f"'{key}' is a table. Set its keys one by one, as in {key}.KEY=VALUE.")
+        if key not in models and key not in Outline.model_fields:
+            raise UserError(f"Unknown key '{key}'. {_nearest_key(key, models)}")
+    outline = validate(Outline, {k: v for k, v in document.items() if k not in models})
+    for name in outline.stages:
+        if name not in STAGES:
+            raise UserError(f"'stages' names the unknown stage '{name}'. {suggest(name, STAGES)}")
+        if outline.stages.count(name) > 1:
+            raise UserError(f"'stages' names '{name}' more than once.")
+    if data := document.get("env", {}).get("data"):
+        # A run must find its data again from any working directory.
+        document["env"]["data"] = str(Path(str(data)).expanduser().resolve())
+    tables: dict[str, Any] = {
+        name: validate(model, document.get(name, {}), name)
+        for name, model in models.items()
+        if name in TABLES or name in outline.stages or name in document
+    }
+    stages = {name: tables[name] for name in outline.stages}
+    return Recipe(outline, stages=stages, **{name: tables[name] for name in TABLES})
+
+
+def _nearest_key(key: str, models: Mapping[str, type[Settings]]) -> str:
+    homes = [f"'{table}.{key}'" for table, model in models.items() if key in model.model_fields]
+    if homes:
+        return f"Did you mean {' or '.join(homes)}?"
+    return suggest(key, [*Outline.model_fields, *models])

@@ -1,0 +1,88 @@
+"""The policies that a finished stage leaves behind, one for each seed."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.core import trees
+from jaxrl.core.errors import UserError, suggest
+from jaxrl.policies.policy import Policy, PolicySpec
+from jaxrl.runs import catalogue, checkpoints
+from jaxrl.runs.folder import RunFolder
+
+log = logging.getLogger("jaxrl")
+
+
+@dataclasses.dataclass(frozen=True)
+class StageResult:
+    """A stage's selected policies as host arrays `[seeds, ...]`, and how it came by them.
+
+    Attributes:
+        best_seed: The seed whose policy did best on validation.
+        report: The stage's entry in the summary.
+        metrics_size: How far the metrics file had got when the stage ended.
+    """
+
+    policies: Policy
+    seeds: list[int]
+    best_seed: int
+    report: dict[str, Any]
+    metrics_size: int
+
+    def policy(self, seed: int) -> Policy:
+        return trees.take(self.policies, self.seeds.index(seed))
+
+    def save(self, path: Path) -> None:
+        notes = {name: value for name, value in vars(self).items() if name != "policies"}
+        checkpoints.save(
+            path, self.policies, {"spec": self.policies.spec.model_dump_json(), **notes}
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "StageResult":
+        arrays, notes = checkpoints.load(path)
+        spec = PolicySpec.model_validate_json(notes.pop("spec"))
+        keys = jax.ShapeDtypeStruct((len(notes["seeds"]),), jax.random.key(0).dtype)
+        example = jax.eval_shape(jax.vmap(lambda key: Policy.create(key, spec)), keys)
+        return cls(checkpoints.fill(example, arrays, path), **notes)
+
+
+def finished_stages(folder: RunFolder) -> list[str]:
+    """In the recipe's order. A run with none is refused."""
+    stages = catalogue.read(folder.recipe).get("stages", [])
+    finished = [stage for stage in stages if folder.policies(stage).is_dir()]
+    if not finished:
+        raise UserError(f"{folder.path} has no finished stage. Go on with `jaxrl resume`.")
+    return finished
+
+
+def load(path: str | Path, *, stage: str | None = None, seed: int | None = None) -> Policy:
+    """A run's policy, ready to `act`. It needs neither the environment nor the data.
+
+    Args:
+        path: The run folder.
+        stage: The last one, unless named.
+        seed: The one that did best on validation, unless named.
+    """
+    folder = RunFolder.open(path)
+    finished = finished_stages(folder)
+    last = catalogue.read(folder.recipe)["stages"][-1]
+    if stage is None and last not in finished:
+        raise UserError(
+            f"{path} has not finished its {last} stage. Go on with `jaxrl resume`, "
+            f"or ask for stage='{finished[-1]}'."
+        )
+    stage = stage or last
+    if stage not in finished:
+        raise UserError(f"{path} has no finished stage '{stage}'. {suggest(stage, finished)}")
+    result = StageResult.load(folder.policies(stage))
+    if seed is None:
+        seed = result.best_seed
+        if len(result.seeds) > 1:
+            log.warning("Using the %s policy of seed %d, the best on validation.", stage, seed)
+    if seed not in result.seeds:
+        raise UserError(f"{path} has seeds {result.seeds[0]} to {result.seeds[-1]}, not {seed}.")
+    return jax.device_put(result.policy(seed))

@@ -1,0 +1,55 @@
+"""The closing table: baselines against the trained policies."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import rich.box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+
+def _number(value: float | None, digits: int, sign: str = "") -> str:
+    return "n/a" if value is None or math.isnan(value) else f"{value:{sign}.{digits}f}"
+
+
+def _digits(intervals: list[Mapping[str, Any]]) -> int:
+    """Decimals that give a column's largest figure three significant digits, and at least one."""
+    sizes = [abs(i["mean"]) for i in intervals if i["mean"] and math.isfinite(i["mean"])]
+    return max(1, 2 - math.floor(math.log10(max(sizes, default=1))))
+
+
+def _interval(interval: Mapping[str, Any], digits: int, sign: str = "") -> str:
+    radius = None if interval["high"] is None else interval["high"] - interval["mean"]
+    return f"{_number(interval['mean'], digits, sign)} ± {_number(radius, digits)}"
+
+
+def _verdict(stage: str, other: str, gain: Mapping[str, Any], digits: int) -> str:
+    worse = gain["high"] is not None and gain["high"] < 0
+    verb = "beats" if gain["beats"] else "is worse than" if worse else "cannot be told from"
+    return f"{stage} {verb} {other}: {_interval(gain, digits, '+')}"
+
+
+def render(summary: Mapping[str, Any]) -> Group:
+    results, limits, seeds = summary["results"], summary["limits"], len(summary["seeds"])
+    metrics = list(dict.fromkeys(["return", *summary["shown"], *limits]))
+    digits = {m: _digits([figures[m] for figures in results.values()]) for m in metrics}
+    table = Table("policy", box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for metric in metrics:
+        header = f"{metric}\n(limit {limits[metric]:g})" if metric in limits else metric
+        table.add_column(Text(header), justify="right", overflow="fold")
+    if limits:
+        table.add_column("limits\nmet", justify="right")
+    for name, figures in results.items():
+        cells = [name, *(_interval(figures[metric], digits[metric]) for metric in metrics)]
+        if limits:
+            within = summary["seeds_within_limits"][name]
+            cells.append(f"{within} of {seeds}" if seeds > 1 else "yes" if within else "no")
+        table.add_row(*map(Text, cells), style="bold" if name in summary["gains"] else None)
+    episodes = f"{summary['episodes']:,} test episodes"
+    basis = f"{seeds} seeds, with {episodes} each" if seeds > 1 else f"{episodes} of one seed"
+    last, gains = list(summary["gains"].items())[-1]
+    verdicts = [_verdict(last, other, gain, digits["return"] + 1) for other, gain in gains.items()]
+    notes = [f"\n95% intervals over {basis}. Paired differences in return:", *verdicts]
+    return Group(table, Text("\n  ".join(notes)))

@@ -1,0 +1,162 @@
+"""`train`, `resume` and `evaluate`: what the commands of those names call."""
+
+import dataclasses
+import functools
+import json
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.settings import validate
+from jaxrl.env import registry
+from jaxrl.learners.base import Learner
+from jaxrl.policies.policy import PolicySpec
+from jaxrl.runs import checkpoints, curves, judging
+from jaxrl.runs.folder import RunFolder, to_json, write_whole
+from jaxrl.runs.loop import StageLoop
+from jaxrl.runs.problem import Problem
+from jaxrl.runs.programs import Origin
+from jaxrl.runs.progress import Progress
+from jaxrl.runs.recipe import EvaluationSettings, Recipe, resolve
+from jaxrl.runs.saved import StageResult, finished_stages
+from jaxrl.runs.stages import STAGES
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, and the contents of its `summary.json`."""
+
+    path: Path
+    summary: dict[str, Any] = dataclasses.field(repr=False)
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """`results[policy][metric]` holds "mean", "low" and "high"."""
+        return self.summary["results"]
+
+
+def train(
+    recipe: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Run:
+    """Run a recipe's stages, then score their policies against the baselines.
+
+    Args:
+        recipe: A shipped recipe's name, a TOML file, or such a file's contents as a dict.
+        out: The run folder, new or empty. By default a new one under `runs/`.
+        seed: The first seed.
+        seeds: How many seeds to train side by side.
+        overrides: Dotted keys and their values, as in `{"ppo.total_steps": 10**6}`.
+        progress: Whether to show a progress bar.
+    """
+    given = {
+        name: value for name, value in {"seed": seed, "seeds": seeds}.items() if value is not None
+    }
+    resolved = resolve(recipe, {**(overrides or {}), **given})
+    folder = RunFolder.choose(out, "run" if isinstance(recipe, Mapping) else Path(recipe).stem)
+    # Whatever can be refused is refused before the folder is made.
+    job = _Job.prepare(resolved, folder, Progress(visible=progress), {})
+    with folder.writing():
+        folder.check_free()
+        write_whole(folder.recipe, resolved.to_toml())
+        return job.finish()
+
+
+def resume(path: str | Path, *, progress: bool = True) -> Run:
+    """Finish an interrupted run, with the result that it would have had unbroken."""
+    folder = RunFolder.open(path)
+    if folder.summary.exists():
+        return _finished(folder)
+    with folder.writing():
+        recipe = resolve(folder.recipe)
+        done = [stage for stage in recipe.stages if folder.policies(stage).is_dir()]
+        results = {stage: StageResult.load(folder.policies(stage)) for stage in done}
+        return _Job.prepare(recipe, folder, Progress(visible=progress), results).finish()
+
+
+def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]:
+    """Score a run's finished stages and the baselines. Returns a summary and writes nothing."""
+    folder = RunFolder.open(path)
+    recipe = resolve(folder.recipe)
+    settings = recipe.evaluation
+    if episodes is not None:
+        settings = validate(EvaluationSettings, dict(settings, episodes=episodes), "evaluation")
+    results = {stage: StageResult.load(folder.policies(stage)) for stage in finished_stages(folder)}
+    return json.loads(to_json(judging.summarise(_problem(recipe), settings, results)))
+
+
+def _problem(recipe: Recipe) -> Problem:
+    return Problem(*registry.make(**dict(recipe.env)))
+
+
+def _finished(folder: RunFolder) -> Run:
+    summary = json.loads(folder.summary.read_text(encoding="utf-8"))
+    checkpoints.check_format(summary.get("format"), folder.summary)
+    return Run(folder.path, summary)
+
+
+@dataclasses.dataclass
+class _Job:
+    """A run with its input read and checked, and the results of the stages it has finished."""
+
+    recipe: Recipe
+    folder: RunFolder
+    progress: Progress
+    problem: Problem
+    spec: PolicySpec
+    learners: dict[str, Learner]
+    results: dict[str, StageResult]
+
+    @classmethod
+    def prepare(
+        cls, recipe: Recipe, folder: RunFolder, progress: Progress, results: dict[str, StageResult]
+    ) -> "_Job":
+        with progress.phase("prepare", "environment and baselines"):
+            problem = _problem(recipe)
+            spec = problem.policy_spec(recipe.network)
+            judging.check_names(problem, recipe.evaluation)
+            learners = {
+                name: STAGES[name].build(problem, settings)
+                for name, settings in recipe.stages.items()
+                if name not in results
+            }
+        return cls(recipe, folder, progress, problem, spec, learners, results)
+
+    def finish(self) -> Run:
+        try:
+            for name in list(self.learners):
+                with self.progress.phase(name, "compiling"):
+                    self.results[name] = self._train(name)
+                self.results[name].save(self.folder.policies(name))
+            with self.progress.phase("test", "playing fresh episodes"):
+                summary = judging.summarise(self.problem, self.recipe.evaluation, self.results)
+                curves.draw(self.folder.read_metrics(), summary, self.folder.curves)
+        except KeyboardInterrupt:
+            command = shlex.join(["jaxrl", "resume", str(self.folder.path)])
+            raise KeyboardInterrupt(f"Interrupted. Go on with: {command}") from None
+        write_whole(self.folder.summary, to_json(summary, indent=2) + "\n")
+        return _finished(self.folder)
+
+    def _train(self, name: str) -> StageResult:
+        seeds, evaluation = np.array(self.recipe.seeds, np.int32), self.recipe.evaluation
+        earlier = next(reversed(self.results.values()), None)
+        index = np.full_like(seeds, len(self.results))
+        return StageLoop(
+            name=name,
+            learner=self.learners.pop(name),
+            origin=Origin(seeds, index, earlier.policies if earlier else None, self.spec),
+            problem=self.problem,
+            merit=functools.partial(judging.validation_merit, self.problem, evaluation),
+            validations=0 if STAGES[name].selects_itself else evaluation.validations,
+            settings=self.recipe.run,
+            folder=self.folder,
+            progress=self.progress,
+        ).run(earlier.metrics_size if earlier else 0)
