@@ -18,6 +18,8 @@ class Learner(struct.PyTreeNode):
 
     # It calls `side_by_side`, so a second core speeds up a single seed.
     uses_pairs: ClassVar[bool] = False
+    # The head of the new policy that it starts from when no stage comes before it.
+    head: ClassVar[str | None] = None
 
     @property
     def num_updates(self) -> int:
@@ -42,5 +44,5 @@ class Learner(struct.PyTreeNode):
         raise NotImplementedError
 
     def policy(self, state: Any) -> Policy:
-        """The result so far."""
+        """The result so far. It only rearranges the state, so it serves a stack of seeds too."""
         raise NotImplementedError

@@ -7,8 +7,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.actions import ActionSpec, Discrete
-from jaxrl.core.distributions import Categorical, Distribution, Gaussian
 from jaxrl.core.settings import Count, Settings
 
 
@@ -37,21 +35,3 @@ class MLP(nn.Module):
             features = activation(layer(features))
         init = nn.initializers.orthogonal(self.output_gain)
         return nn.Dense(self.outputs, kernel_init=init, dtype=jnp.float32)(features)
-
-
-class ActorNetwork(nn.Module):
-    """Features and a mask to a distribution. The action spec picks the head."""
-
-    settings: NetworkSettings
-    actions: ActionSpec
-
-    @nn.compact
-    def __call__(self, features: jax.Array, mask: jax.Array | None = None) -> Distribution:
-        outputs = MLP(self.settings, self.actions.size, output_gain=0.01, name="mlp")(features)
-        if isinstance(self.actions, Discrete):
-            return Categorical.from_logits(outputs, mask)
-        # The network works in [-1, 1] and the distribution in the environment's units.
-        centre, radius = self.actions.centre_and_radius
-        log_std = self.param("log_std", nn.initializers.zeros, (self.actions.size,))
-        log_std = jnp.broadcast_to(log_std + jnp.log(radius), outputs.shape)
-        return Gaussian(centre + radius * outputs, log_std)

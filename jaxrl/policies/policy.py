@@ -8,13 +8,14 @@ import numpy as np
 import pydantic
 from flax import struct
 
-from jaxrl.core.actions import ActionSpec, Discrete
-from jaxrl.core.distributions import Categorical, Distribution, Gaussian
+from jaxrl.core.actions import ActionSpec
+from jaxrl.core.distributions import Distribution
 from jaxrl.core.errors import UserError
 from jaxrl.core.moments import Moments
 from jaxrl.core.settings import Settings
 from jaxrl.policies.actor import Actor, Decision
-from jaxrl.policies.networks import ActorNetwork, NetworkSettings
+from jaxrl.policies.heads import HEADS, Head, default_head
+from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.observations import ObservationSpec
 
 # A feature that barely varied in training must not swamp the network when it does vary.
@@ -25,6 +26,7 @@ class PolicySpec(Settings):
     """The static half of a policy, saved as JSON beside its arrays.
 
     Attributes:
+        head: A key of HEADS, or None for the one that the action spec picks.
         masked: It was trained under action masks, so `act` refuses to go without one.
     """
 
@@ -34,11 +36,12 @@ class PolicySpec(Settings):
     observations: ObservationSpec
     actions: ActionSpec
     network: NetworkSettings = NetworkSettings()
+    head: str | None = None
     masked: bool = False
 
     @property
-    def module(self) -> ActorNetwork:
-        return ActorNetwork(self.network, self.actions)
+    def module(self) -> Head:
+        return HEADS[self.head or default_head(self.actions)](self.network, self.actions)
 
 
 class Policy(Actor):
@@ -80,10 +83,7 @@ class Policy(Actor):
         return self.replace(explores=False)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array | None:
-        if not self.explores:
-            return None
-        family = Categorical if isinstance(self.spec.actions, Discrete) else Gaussian
-        return family.noise(key, shape, self.spec.actions.size)
+        return self.spec.module.noise(key, shape) if self.explores else None
 
     def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
         distribution = self.distribution(obs, mask)

@@ -56,7 +56,8 @@ class Stored:
 
 
 def _start(learner: Learner, origin: Origin) -> Stored:
-    policy = origin.policy or Policy.create(key_for(Stream.POLICY, origin.seed), origin.spec)
+    spec = origin.spec.model_copy(update={"head": learner.head})
+    policy = origin.policy or Policy.create(key_for(Stream.POLICY, origin.seed), spec)
     key = key_for(Stream.STAGES + origin.stage_index, origin.seed)
     return Stored.of(learner.init(key, policy))
 
