@@ -1,7 +1,8 @@
 """Flax Linen networks and their settings."""
 
+import functools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -19,6 +20,20 @@ class NetworkSettings(Settings):
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
 
 
+def orthogonal(gain: float) -> nn.initializers.Initializer:
+    """Flax's orthogonal initialiser, one seed at a time.
+
+    A batched QR factorisation waits on XLA's CPU thread pool from inside it, and deadlocks when
+    every thread of the pool does so at once.
+    """
+
+    def init(key: jax.Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> jax.Array:
+        draw = functools.partial(nn.initializers.orthogonal(gain), shape=shape, dtype=dtype)
+        return jax.custom_batching.sequential_vmap(draw)(key)
+
+    return init
+
+
 class MLP(nn.Module):
     """`[*B, features]` to `[*B, outputs]`. Parameters and the last layer are always float32."""
 
@@ -30,8 +45,8 @@ class MLP(nn.Module):
     def __call__(self, features: jax.Array) -> jax.Array:
         activation = getattr(nn, self.settings.activation)
         for width in self.settings.hidden:
-            init = nn.initializers.orthogonal(math.sqrt(2))
+            init = orthogonal(math.sqrt(2))
             layer = nn.Dense(width, kernel_init=init, dtype=self.settings.compute_dtype)
             features = activation(layer(features))
-        init = nn.initializers.orthogonal(self.output_gain)
+        init = orthogonal(self.output_gain)
         return nn.Dense(self.outputs, kernel_init=init, dtype=jnp.float32)(features)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -13,6 +14,8 @@ from jaxrl.core import trees
 from jaxrl.core.pairing import PAIR
 
 SEEDS = "jaxrl_seeds"
+# These apply to our programs alone. Where a processor has no such vectors, they change nothing.
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,20 +60,27 @@ class Placement:
     def over_seeds(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
         """Jit `function(shared, own)` for one seed, as one for `share`d and `deal`t arguments."""
 
-        def on_one_device(shared: Any, own: Any) -> Any:
-            if self.per_device > 1:
-                return jax.vmap(function, (None, 0))(shared, own)
-            # A batch axis of 1 would still turn every branch into a select.
-            alone = function(shared, jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), own))
-            return jax.tree.map(lambda leaf: leaf.reshape(1, *leaf.shape), alone)
+        def for_one_seed(shared: Any, own: Any) -> Any:
+            return _hide_empty(function(_restore_empty(shared), _restore_empty(own)))
 
-        on_all_devices = jax.shard_map(
-            on_one_device,
+        @jax.shard_map(
             mesh=self.mesh,
             in_specs=(PartitionSpec(), PartitionSpec(SEEDS)),
             out_specs=PartitionSpec(SEEDS),
             check_vma=False,
         )
+        def on_each_device(shared: Any, own: Any) -> Any:
+            if self.per_device > 1:
+                return jax.vmap(for_one_seed, (None, 0))(shared, own)
+            # A batch axis of 1 would still turn every branch into a select.
+            alone = for_one_seed(shared, jax.tree.map(lambda x: x.reshape(x.shape[1:]), own))
+            return jax.tree.map(lambda x: x.reshape(1, *x.shape), alone)
+
+        @functools.wraps(function)
+        def on_all_devices(shared: Any, own: Any) -> Any:
+            results = on_each_device(_hide_empty(shared), _hide_empty(own, batch_axes=1))
+            return _restore_empty(results, batch=(trees.length(own),))
+
         on_cpu = self.mesh.devices.flat[0].platform == "cpu"
         return jax.jit(
             on_all_devices,
@@ -79,5 +89,21 @@ class Placement:
         )
 
 
-# These apply to our programs alone. Where a processor has no such vectors, they change nothing.
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Empty:
+    """Stands in for an array of size 0, which crashes XLA's compiler if it enters a `shard_map`."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+def _hide_empty(tree: Any, batch_axes: int = 0) -> Any:
+    return jax.tree.map(lambda x: x if x.size else _Empty(x.shape[batch_axes:], x.dtype), tree)
+
+
+def _restore_empty(tree: Any, batch: tuple[int, ...] = ()) -> Any:
+    def restore(node: Any) -> Any:
+        return jnp.zeros(batch + node.shape, node.dtype) if isinstance(node, _Empty) else node
+
+    return jax.tree.map(restore, tree, is_leaf=lambda node: isinstance(node, _Empty))
