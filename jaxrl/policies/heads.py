@@ -1,5 +1,6 @@
 """Actor networks: from features `[*B, F]` and a mask to a distribution over actions."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +9,12 @@ import jax.numpy as jnp
 
 from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.distributions import Categorical, Gaussian
+from jaxrl.core.squashed import SquashedGaussian
 from jaxrl.policies.networks import MLP, NetworkSettings
+
+# A sampled Q-policy picks an action e times as often as one that is worth this much less.
+Q_TEMPERATURE = 0.01
+LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class Head(nn.Module):
@@ -43,8 +49,38 @@ class GaussianHead(Head):
         return Gaussian(centre + radius * mean, log_std)
 
 
+class QHead(Head):
+    """Action values. The distribution is their masked softmax, whose mode is the greedy action."""
+
+    @nn.compact
+    def values(self, features: jax.Array) -> jax.Array:
+        return MLP(self.settings, self.actions.size, output_gain=0.01, name="mlp")(features)
+
+    def __call__(self, features: jax.Array, mask: jax.Array | None = None) -> Categorical:
+        return Categorical.from_logits(self.values(features) / Q_TEMPERATURE, mask)
+
+
+class SquashedGaussianHead(Head):
+    """A mean and a spread for each observation, squashed into the action's bounds."""
+
+    @nn.compact
+    def __call__(self, features: jax.Array, mask: None = None) -> SquashedGaussian:
+        outputs = MLP(self.settings, 2 * self.actions.size, output_gain=0.01, name="mlp")(features)
+        mean, raw = jnp.split(outputs, 2, axis=-1)
+        # A smooth bound keeps a gradient at both ends. The offset makes the first spread 1.
+        low, high = LOG_STD_RANGE
+        log_std = low + (high - low) * nn.sigmoid(raw + math.log(-low / high))
+        centre, radius = map(jnp.asarray, self.actions.centre_and_radius)
+        return SquashedGaussian(Gaussian(mean, log_std), centre, radius)
+
+
 # Saved policies name their head by these keys.
-HEADS: dict[str, type[Head]] = {"categorical": CategoricalHead, "gaussian": GaussianHead}
+HEADS: dict[str, type[Head]] = {
+    "categorical": CategoricalHead,
+    "gaussian": GaussianHead,
+    "q": QHead,
+    "squashed_gaussian": SquashedGaussianHead,
+}
 
 
 def default_head(actions: ActionSpec) -> str:

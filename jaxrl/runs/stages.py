@@ -1,6 +1,7 @@
 """The stages that a recipe can name. A new learner is one module and one entry here."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,10 @@ from jaxrl.core.keys import Stream, key_for
 from jaxrl.core.settings import Settings
 from jaxrl.learners.base import Learner
 from jaxrl.learners.bc import BC, BCSettings
+from jaxrl.learners.dqn import DQN, DQNSettings
+from jaxrl.learners.off_policy import OffPolicy, OffPolicySettings
 from jaxrl.learners.ppo import PPO, PPOSettings
+from jaxrl.learners.sac import SAC, SACSettings
 from jaxrl.learners.teacher import demonstrations
 from jaxrl.runs.problem import Problem
 
@@ -43,7 +47,13 @@ def _ppo(problem: Problem, settings: PPOSettings) -> PPO:
     return PPO.create(problem.env, problem.params, settings)
 
 
+def _off_policy(kind: type[OffPolicy], problem: Problem, settings: OffPolicySettings) -> OffPolicy:
+    return kind.create(problem.env, problem.params, settings)
+
+
 STAGES = {
     "bc": Stage(BCSettings, _bc, selects_itself=True),
     "ppo": Stage(PPOSettings, _ppo),
+    "dqn": Stage(DQNSettings, functools.partial(_off_policy, DQN)),
+    "sac": Stage(SACSettings, functools.partial(_off_policy, SAC)),
 }

@@ -1,0 +1,106 @@
+"""Double DQN (van Hasselt et al., 2016), with masks in acting and in the targets."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.actions import Discrete
+from jaxrl.core.descent import Metrics
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import Fraction
+from jaxrl.learners.off_policy import Agent, Batch, OffPolicy, OffPolicySettings, OffPolicyState
+from jaxrl.policies.actor import Actor
+from jaxrl.policies.exploration import EpsilonGreedy
+from jaxrl.policies.policy import Policy
+
+# How far the guide's action is held above the others, in the unit of value.
+MARGIN = 0.1
+
+
+class DQNSettings(OffPolicySettings):
+    """The `[dqn]` table. docs/replay.md describes each key."""
+
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.05
+    exploration_fraction: Fraction = 0.2
+
+
+def action_values(policy: Policy, params: Any, features: jax.Array) -> jax.Array:
+    """The Q-network's output `[*B, actions]`, in the unit of value."""
+    return jnp.asarray(policy.spec.module.apply({"params": params}, features, method="values"))
+
+
+def double_q(online: jax.Array, target: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """What `target` says of the legal action that `online` prefers. 0 if none is legal."""
+    if mask is not None:
+        online, target = jnp.where(mask, online, -jnp.inf), jnp.where(mask, target, 0.0)
+    return _pick(target, online.argmax(axis=-1))
+
+
+def margin_loss(values: jax.Array, advice: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """How far the advised action is from leading the legal ones by MARGIN (Hester et al., 2018)."""
+    rivals = values + jnp.where(advice[..., None] == jnp.arange(values.shape[-1]), 0.0, MARGIN)
+    advised = _pick(values, advice)
+    if mask is not None:
+        rivals = jnp.where(mask, rivals, advised[..., None])
+    return rivals.max(axis=-1) - advised
+
+
+def _pick(values: jax.Array, action: jax.Array) -> jax.Array:
+    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
+
+
+class DQN(OffPolicy):
+    """The policy is the Q-network, and the agent's extras are its target network."""
+
+    head: ClassVar[str] = "q"
+
+    def check_actions(self) -> None:
+        if not isinstance(self.actions, Discrete):
+            raise UserError(
+                f'{self.env.name} has continuous actions, and dqn needs discrete ones. Use "sac" '
+                "or \"ppo\" in 'stages'."
+            )
+
+    def extras(self, key: jax.Array, policy: Policy) -> Any:
+        return policy.params
+
+    def epsilon(self, state: OffPolicyState) -> jax.Array:
+        """The chance of a random action. A guide already knows where to go, so it starts low."""
+        settings = self.settings
+        start = settings.epsilon_start if state.guide is None else settings.epsilon_end
+        done = self.progress(state) / jnp.maximum(settings.exploration_fraction, 1e-9)
+        return start + jnp.minimum(done, 1) * (settings.epsilon_end - start)
+
+    def explorer(self, state: OffPolicyState, policy: Policy) -> Actor:
+        return EpsilonGreedy(policy.greedy(), self.epsilon(state), self.actions)
+
+    def update(self, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        next_state, metrics = super().update(state)
+        return next_state, metrics | {"epsilon": self.epsilon(state)}
+
+    def learn(
+        self, state: OffPolicyState, agent: Agent, batches: Batch, noise: None
+    ) -> tuple[Agent, Metrics]:
+        policy = state.policy
+
+        def loss(params: Any, batch: Batch) -> tuple[jax.Array, Metrics]:
+            future = double_q(
+                action_values(policy, params, batch.next_features),
+                action_values(policy, agent.extras, batch.next_features),
+                batch.next_mask,
+            )
+            values = action_values(policy, params, batch.features)
+            value = _pick(values, batch.action)
+            error = value - jax.lax.stop_gradient(batch.reward + batch.discount * future)
+            terms = {"q_loss": 0.5 * error**2, "q_value": value}
+            total = terms["q_loss"]
+            if batch.advice is not None:
+                terms["anchor_loss"] = margin_loss(values, batch.advice, batch.mask)
+                total += self.anchor(state) * terms["anchor_loss"]
+            return total.mean(), jax.tree.map(jnp.mean, terms)
+
+        actor, metrics = self.fit(state, agent.actor, loss, batches)
+        metrics["q_value"] *= self.unit(agent)
+        return agent.replace(actor=actor, extras=self.follow(agent.extras, actor.params)), metrics
