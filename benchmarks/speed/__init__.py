@@ -1,0 +1,1 @@
+"""The parts of `compare.py`. Workers run in the peers' environments, so this imports nothing."""

@@ -1,0 +1,58 @@
+"""The peers' virtual environments."""
+
+import json
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+# An installed plugin, and the extra of JAX that brings it.
+ACCELERATOR_EXTRAS = {"jax-cuda12-plugin": "cuda12", "jax-cuda13-plugin": "cuda13", "libtpu": "tpu"}
+
+# The packages whose versions are recorded, and what is imported once before anything is timed.
+RECORDED = {
+    "jaxrl": ("jaxrl", "jax", "flax", "optax", "gymnax"),
+    "rejax": ("rejax", "jax", "flax", "optax", "gymnax"),
+    "torch": ("stable_baselines3", "sb3_contrib", "torch", "gymnasium"),
+}
+
+
+def requirements(environment: str) -> list[str]:
+    if environment == "torch":
+        return ["stable-baselines3", "sb3-contrib", "torch==2.13.0"]
+    installed = {dist.name.lower().replace("_", "-") for dist in metadata.distributions()}
+    extras = "".join(
+        f"[{extra}]" for name, extra in ACCELERATOR_EXTRAS.items() if name in installed
+    )
+    return [
+        "rejax==0.1.3",
+        "gymnax==0.0.9",  # Rejax does not run on gymnax 1
+        f"jax{extras}=={metadata.version('jax')}",
+        *(f"{name}=={metadata.version(name)}" for name in ("jaxlib", "flax", "optax")),
+    ]
+
+
+def interpreter(environment: str, folder: Path) -> Path:
+    """The environment's Python, installed first unless it already has what is wanted."""
+    if environment == "jaxrl":
+        return Path(sys.executable)
+    home = folder.absolute() / environment
+    python, stamp = home / "bin" / "python", home / "requirements.txt"
+    wanted = "\n".join(requirements(environment))
+    if not stamp.exists() or stamp.read_text(encoding="utf-8") != wanted:
+        print(f"Installing {', '.join(wanted.split())} in {home}", file=sys.stderr)
+        if not python.exists():
+            subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted.split()], check=True)
+        stamp.write_text(wanted, encoding="utf-8")
+    return python
+
+
+def versions(environment: str, python: Path) -> dict[str, str]:
+    """Also imports each package, so that no timed run is the first to read it from disk."""
+    names = RECORDED[environment]
+    program = (
+        f"import json, importlib.metadata as m, {', '.join(names)};"
+        f"print(json.dumps({{name: m.version(name) for name in {names}}}))"
+    )
+    return json.loads(subprocess.check_output([python, "-c", program]).splitlines()[-1])
