@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import trees
 
@@ -19,45 +20,46 @@ _ADAM = optax.scale_by_adam(eps=1e-5)
 
 @struct.dataclass
 class Trainable:
-    """Parameters and their optimiser's state."""
+    """Parameters and their optimiser's state.
+
+    The optimiser sees the parameters as one vector, so a step is a few large operations and not a
+    few for each layer.
+    """
 
     params: Any
     adam: Any
 
     @classmethod
     def create(cls, params: Any) -> "Trainable":
-        return cls(params, _ADAM.init(params))
+        return cls(params, _ADAM.init(ravel_pytree(params)[0]))
 
     def step(
         self, loss: Loss, batch: Any, *, learning_rate: chex.Numeric, max_grad_norm: chex.Numeric
     ) -> tuple["Trainable", Metrics]:
         """One step down `loss(params, batch) -> (value, metrics)`. Adds the metric "grad_norm"."""
+        vector, unravel = ravel_pytree(self.params)
         gradient, metrics = jax.grad(loss, has_aux=True)(self.params, batch)
-        norm = optax.tree.norm(gradient)
+        gradient = ravel_pytree(gradient)[0]
+        norm = jnp.linalg.norm(gradient)
         shrink = max_grad_norm / jnp.maximum(norm, max_grad_norm)
-        direction, adam = _ADAM.update(optax.tree.scale(shrink, gradient), self.adam)
-        params = optax.tree.add_scale(self.params, -learning_rate, direction)
+        direction, adam = _ADAM.update(shrink * gradient, self.adam)
+        params = unravel(vector - learning_rate * direction)
         return Trainable(params, adam), {**metrics, "grad_norm": norm}
 
     def fit(
-        self,
-        loss: Loss,
-        data: Any,
-        rows: jax.Array,
-        *,
-        learning_rate: chex.Numeric,
-        max_grad_norm: chex.Numeric,
+        self, loss: Loss, data: Any, rows: jax.Array, **rates: chex.Numeric
     ) -> tuple["Trainable", Metrics]:
-        """One step for each minibatch of `data` named in `rows` `[minibatches, batch_size]`.
+        """A `step` for each minibatch of `data` named in `rows` `[minibatches, batch_size]`.
 
         The metrics are means over the minibatches.
         """
+        vector, unravel = ravel_pytree(self.params)
 
-        def step(trainable: Trainable, batch_rows: jax.Array) -> tuple[Trainable, Metrics]:
-            batch = trees.gather(data, batch_rows)
-            return trainable.step(
-                loss, batch, learning_rate=learning_rate, max_grad_norm=max_grad_norm
-            )
+        def vector_loss(vector: jax.Array, batch: Any) -> tuple[jax.Array, Metrics]:
+            return loss(unravel(vector), batch)
 
-        trainable, metrics = jax.lax.scan(step, self, rows)
-        return trainable, jax.tree.map(jnp.mean, metrics)
+        def step(flat: Trainable, batch_rows: jax.Array) -> tuple[Trainable, Metrics]:
+            return flat.step(vector_loss, trees.gather(data, batch_rows), **rates)
+
+        flat, metrics = jax.lax.scan(step, self.replace(params=vector), rows)
+        return flat.replace(params=unravel(flat.params)), jax.tree.map(jnp.mean, metrics)

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.products import dense_product
 from jaxrl.core.settings import Count, Settings
 
 
@@ -44,9 +45,10 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         activation = getattr(nn, self.settings.activation)
+        dense = functools.partial(nn.Dense, dot_general=dense_product)
         for width in self.settings.hidden:
             init = orthogonal(math.sqrt(2))
-            layer = nn.Dense(width, kernel_init=init, dtype=self.settings.compute_dtype)
+            layer = dense(width, kernel_init=init, dtype=self.settings.compute_dtype)
             features = activation(layer(features))
         init = orthogonal(self.output_gain)
-        return nn.Dense(self.outputs, kernel_init=init, dtype=jnp.float32)(features)
+        return dense(self.outputs, kernel_init=init, dtype=jnp.float32)(features)
