@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-")
+from jaxrl.policies.columns import BLANKS
+
 _TRUE = ("1", "true", "t", "yes", "y")
 _FALSE = ("0", "false", "f", "no", "n")
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_LIKE_A_NUMBER = r"^[-+−]?[$€£]?[.,]?\d[\d.,\s\xa0']*(e[-+]?\d+)?\s?[%€]?$"
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _DAY_AND_MONTH = r"^\d{1,2}[-/.]\d{1,2}[-/.]\d{2}"
 
@@ -47,6 +49,55 @@ def numbers(column: pa.ChunkedArray) -> np.ndarray:
     text = pc.utf8_rtrim(text, "% \xa0")
     _require(pc.match_substring_regex(text, _NUMBER), words, "is not a number. Write it as 1234.5.")
     return pc.divide(text.cast(pa.float64()), pc.if_else(percent, 100.0, 1.0)).to_numpy()
+
+
+def holds_numbers(column: pa.ChunkedArray) -> bool:
+    """Whether most filled cells look like numbers, so that one typing error makes no categories."""
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        words = _words(column).drop_null()
+        return 2 * _matches(words, _LIKE_A_NUMBER).sum() >= len(words)
+    return not (pa.types.is_boolean(column.type) or pa.types.is_temporal(column.type))
+
+
+def written_as_nan(column: pa.ChunkedArray) -> np.ndarray:
+    """bool `[N]`: the cell holds NaN itself, as opposed to nothing."""
+    if pa.types.is_floating(column.type):
+        return np.asarray(pc.is_nan(column).fill_null(False))
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return _matches(column, r"(?i)^\s*nan\s*$")
+    return np.zeros(len(column), bool)
+
+
+def lists(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
+    """The row and text of each item of a column of lists, or of text such as 'a|b' or '[1, 2]'."""
+    if not hasattr(column.type, "value_type"):
+        text = pc.utf8_trim(strings(column), "[](){} ")
+        separator = r"[,;|]" if _matches(text, "[,;|]").any() else r"\s+"
+        column = pc.split_pattern_regex(text, separator)
+    rows = np.repeat(np.arange(len(column)), pc.list_value_length(column).fill_null(0).to_numpy())
+    items = pc.utf8_trim(strings(pc.list_flatten(column)), "\"' ")
+    filled = np.asarray(pc.not_equal(items, ""))
+    return (rows, items) if filled.all() else (rows[filled], items.filter(filled))
+
+
+def entries(column: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
+    """A column of maps as one column a key, null where a row lacks the key."""
+    if pa.types.is_struct(column.type):
+        return dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+    if not pa.types.is_map(column.type):
+        _require(np.asarray(column.is_null()), column, 'is not a map such as {"0": 1.5}.')
+        return {}
+    pair = pa.struct([column.type.key_field, column.type.item_field])
+    pairs = column.combine_chunks().cast(pa.list_(pair))
+    keys, values = pairs.flatten().flatten()
+    coded = keys.dictionary_encode()
+    places = np.full((len(coded.dictionary), len(column)), -1, np.int32)
+    rows = np.repeat(np.arange(len(column)), pairs.value_lengths().fill_null(0))
+    places[np.asarray(coded.indices), rows] = np.arange(len(rows))
+    return {
+        str(key): pa.chunked_array([values.take(pa.array(place, mask=place < 0))])
+        for key, place in zip(coded.dictionary.to_pylist(), places, strict=True)
+    }
 
 
 def flags(column: pa.ChunkedArray, true: tuple[str, ...], false: tuple[str, ...]) -> np.ndarray:
@@ -164,7 +215,7 @@ def _with_decimal_points(text: pa.ChunkedArray) -> pa.ChunkedArray:
 def _words(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Lower-case text, with null for each usual way of writing 'no value'."""
     words = pc.utf8_lower(strings(column))
-    return pc.if_else(pc.is_in(words, pa.array(_MISSING)), None, words)
+    return pc.if_else(pc.is_in(words, pa.array(BLANKS)), None, words)
 
 
 def _matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:

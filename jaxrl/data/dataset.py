@@ -27,6 +27,7 @@ class Source:
         locate: From a row of the file, counted from 0, to its place in a message.
         numbers: From a column's name to float64 values for all the file's rows, NaN if blank.
         reward: The name of the column that the rewards came from.
+        outcomes: A table's action and reward columns.
     """
 
     path: Path
@@ -34,6 +35,7 @@ class Source:
     locate: Callable[[int], str]
     numbers: Callable[[str], np.ndarray]
     reward: str | None = None
+    outcomes: tuple[str, ...] = ()
 
     def error(self, row: int, problem: str) -> UserError:
         return UserError(f"{self.path}, {self.locate(int(row))}: {problem}")

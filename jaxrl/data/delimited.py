@@ -118,7 +118,7 @@ class DelimitedFile(TableFile):
             include_columns=[str(position) for position in types],
             null_values=[""],
         )
-        compression = "gzip" if self.path.suffix.lower() == ".gz" else None
+        compression = "gzip" if self.gzipped else None
         with pa.input_stream(self.path, compression=compression) as stream:
             yield from pa.csv.open_csv(stream, reading, parsing, converting)
 

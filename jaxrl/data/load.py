@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxrl.core.actions import ActionSpec
 from jaxrl.core.errors import UserError
-from jaxrl.data import checks, tables
+from jaxrl.data import checks, d4rl, decision_logs, minari, plain_tables, tables
 from jaxrl.data.dataset import Dataset
 from jaxrl.data.dataset_settings import DatasetSettings
+from jaxrl.data.table_files import starts_with
 from jaxrl.policies.columns import Columns
 
 __all__ = ["Dataset", "DatasetSettings", "load_dataset", "resolve_path"]
@@ -28,17 +29,20 @@ def load_dataset(
             Without them they are fitted on this dataset's training part.
         actions: An environment's or a policy's, for files that do not record their own.
     """
-    from jaxrl.data import d4rl, decision_logs, minari, plain_tables
-
     path = resolve_path(settings.path)
     if path.is_dir():
         data = minari.read(path, settings)
-    elif _starts_with(path, _HDF5) or path.suffix.lower() in (".hdf5", ".h5"):
+    elif starts_with(path, _HDF5) or path.suffix.lower() in (".hdf5", ".h5"):
         data = d4rl.read(path, settings, actions)
-    elif tables.has_columns(path, ("mdp_id", "state_features")):
+    elif tables.find_column("state_features", tables.first_columns(path)):
         data = decision_logs.read(path, settings, columns, actions)
     else:
         data = plain_tables.read(path, settings, columns, actions)
+    if columns is not None and data.columns is None:
+        raise UserError(
+            f"{path} holds {data.source.kind} arrays, but the policy was trained on named "
+            "columns. Give it a table or a decision log with those columns."
+        )
     checks.check(data)
     if actions is not None:
         data.check_fits(data.observations, actions, "the environment or policy")
@@ -53,8 +57,6 @@ def load_dataset(
 
 def resolve_path(name: str) -> Path:
     """The absolute path of a file, or of the data folder of a Minari path or id."""
-    from jaxrl.data import minari
-
     path = Path(name).expanduser()
     if folder := minari.find(path):
         return folder.resolve()
@@ -66,8 +68,3 @@ def resolve_path(name: str) -> Path:
             "Check the path; jaxrl downloads nothing."
         )
     return path.resolve()
-
-
-def _starts_with(path: Path, magic: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(magic)) == magic

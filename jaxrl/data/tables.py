@@ -3,9 +3,8 @@
 import contextlib
 import csv
 import os
-import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,8 @@ import pyarrow.compute as pc
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.data import cells
 from jaxrl.data.delimited import DelimitedFile
-from jaxrl.data.table_files import JsonLinesFile, ParquetFile, TableFile
+from jaxrl.data.table_files import JsonLinesFile, ParquetFile, TableFile, starts_with
+from jaxrl.policies.columns import column_key
 
 _FORMATS: dict[str, type[TableFile]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), DelimitedFile),
@@ -33,8 +33,9 @@ class Table:
     what to put in its place.
     """
 
-    def __init__(self, file: TableFile, data: pa.Table) -> None:
-        self._file, self._data = file, data
+    def __init__(self, file: TableFile, data: pa.Table, first_row: int = 0) -> None:
+        self._file, self._data, self._first_row = file, data, first_row
+        self.locate: Callable[[int], str] = file.locate  # takes a row of the whole file
         self.path = file.path
         self.columns: tuple[str, ...] = tuple(data.column_names)
 
@@ -46,8 +47,8 @@ class Table:
 
     def error(self, index: int, name: str, problem: str) -> UserError:
         """An error about row `index` (from 0) that gives its number as an editor shows it."""
-        column = self._resolve(name)
-        return UserError(f"{self.path}, {self._file.locate(index)}, column '{column}': {problem}")
+        place = self.locate(self._first_row + index)
+        return UserError(f"{self.path}, {place}, column '{self._resolve(name)}': {problem}")
 
     def require(self, valid: np.ndarray, name: str, problem: str) -> None:
         """Raises `error` for the first row where `valid` (`[N]` or `[N, D]`) is false."""
@@ -73,6 +74,54 @@ class Table:
             self.require(result == values, name, f"expected a whole number ({result.dtype}).")
         return result
 
+    def numbers_or_blanks(self, name: str, dtype: npt.DTypeLike = np.float64) -> np.ndarray:
+        """`numbers` with NaN for a blank. A NaN in the file is refused: some sum went wrong."""
+        values = self.numbers(name, dtype, missing=np.nan)
+        if np.isnan(values).any():
+            with self._converting(name) as column:
+                problem = "the number is NaN. Correct it, or leave it blank if it is not known."
+                self.require(~cells.written_as_nan(column), name, problem)
+        return values
+
+    def integers(self, name: str) -> np.ndarray:
+        """int64 `[N]`, exact where the file stores integers."""
+        column = self._data[self._resolve(name)]
+        if pa.types.is_signed_integer(column.type) and not column.null_count:
+            return column.to_numpy().astype(np.int64)
+        return self.numbers(name, np.int64)
+
+    def distinct(self, name: str) -> list[str]:
+        """The different values of the filled cells, as text."""
+        return list(map(str, self._data[self._resolve(name)].unique().drop_null().to_pylist()))
+
+    def holds_numbers(self, name: str) -> bool:
+        with self._converting(name) as column:
+            return cells.holds_numbers(column)
+
+    def kind(self, name: str) -> pa.DataType:
+        return self._data[self._resolve(name)].type
+
+    def filled(self, name: str) -> np.ndarray:
+        """bool `[N]`: the cell is not null."""
+        return np.asarray(self._data[self._resolve(name)].is_valid())
+
+    def lists(self, name: str) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """For every item of every row's list, its row and its code; then the text of each code."""
+        with _reading(self.path), self._converting(name) as column:
+            rows, items = cells.lists(column)
+        coded = items.combine_chunks().dictionary_encode()
+        return rows, np.asarray(coded.indices), coded.dictionary.to_pylist()
+
+    def entries(self, name: str, dtype: npt.DTypeLike = np.float64) -> dict[str, np.ndarray]:
+        """A column of maps as numbers `[N]` for each key, NaN where a row lacks it."""
+        with self._converting(name) as column:
+            found = cells.entries(column)
+        values = {}
+        for key, entry in found.items():
+            part = Table(self._file, pa.table({f"{name}.{key}": entry}), self._first_row)
+            values[key] = part.numbers_or_blanks(f"{name}.{key}", dtype)
+        return values
+
     def flags(
         self,
         name: str,
@@ -95,18 +144,29 @@ class Table:
 
     def ids(self, name: str, *, missing: int | None = None) -> tuple[np.ndarray, list[str]]:
         """int32 codes, numbered by first appearance, and the text of each. 007 is not 7."""
+        encoded = self.coded(name, required=missing is None)
+        return np.array(encoded.indices.fill_null(missing or 0)), encoded.dictionary.to_pylist()
+
+    def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """`ids` in which a blank is the text '', the last one."""
+        encoded = self.coded(name, required=False)
+        labels = encoded.dictionary.to_pylist()
+        return np.asarray(encoded.indices.fill_null(len(labels))), [*labels, ""]
+
+    def coded(self, name: str, *, required: bool = True) -> pa.DictionaryArray:
+        """`ids` left in Arrow, where millions of them take little room. A blank is null."""
         strings = self._strings(name).combine_chunks()
         encoded = pc.if_else(pc.equal(strings, ""), None, strings).dictionary_encode()
-        if missing is None:
+        if required:
             present = np.asarray(encoded.is_valid())
             self.require(present, name, "the id is missing. Fill it in or remove the row.")
-        codes = np.array(encoded.indices.fill_null(missing or 0))
         names = encoded.dictionary
         rounded = np.asarray(pc.match_substring_regex(names, r"^\d[.,]\d+E\+\d\d$"))
         if rounded.any():
             problem = "a spreadsheet has rounded this long id. Export the column again, as text."
+            codes = np.asarray(encoded.indices.fill_null(-1))
             self.require(~np.isin(codes, np.flatnonzero(rounded)), name, problem)
-        return codes, names.to_pylist()
+        return encoded
 
     def times(self, name: str) -> np.ndarray:
         """float64 for ordering rows: seconds since 1970 (UTC) for dates, numbers as they are."""
@@ -166,9 +226,22 @@ def column_names(path: str | os.PathLike[str]) -> list[str]:
         return [name for name in _open(Path(path)).all_names() if name.strip()]
 
 
-def column_key(name: str) -> str:
-    """What is compared when names are matched: 'Thread ID' and 'thread_id' have the same key."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+def first_columns(path: Path) -> list[str]:
+    """`column_names` as far as the first rows show them, which takes no pass over the file."""
+    with _reading(path):
+        return [name for name in _open(path).names if name.strip()]
+
+
+def read_batches(path: Path) -> Iterator[Table]:
+    """Every column, some rows at a time. Errors still give a row's number in the whole file."""
+    with _reading(path):
+        file, rows = _open(path), 0
+        for batch in file.batches():
+            if len(batch):
+                yield Table(file, batch, rows)
+            rows += len(batch)
+    if not rows:
+        raise _empty(path)
 
 
 def find_column(name: str, known: Iterable[str]) -> str | None:
@@ -193,6 +266,12 @@ def _open(path: Path) -> TableFile:
         problem = "is not a file" if path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Name a CSV, TSV, JSON Lines or Parquet file.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if starts_with(path, b"PAR1"):
+        suffix = ".parquet"
+    elif suffix in (".pkl", ".pickle"):
+        raise UserError(
+            f"{path} is a pickle, which can run code. Save it as JSON Lines or Parquet."
+        )
     if suffix not in _FORMATS:
         raise UserError(
             f"{path} has no known table ending. Save it as .csv, .tsv or .jsonl "

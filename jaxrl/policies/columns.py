@@ -13,6 +13,7 @@ from jaxrl.core.settings import Settings
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-")
 MAX_CATEGORIES = 256
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]0*)?")
 
 
@@ -31,7 +32,7 @@ def label_key(label: str) -> str:
 def _category(label: str) -> str:
     """Data frames turn words such as 'NA' into gaps, so all of them are one category."""
     key = label_key(label)
-    return "" if key in BLANKS else key
+    return "" if key in BLANKS else _FLAGS.get(key, key)
 
 
 class Cells(Protocol):

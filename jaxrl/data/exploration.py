@@ -1,0 +1,61 @@
+"""Actors that add exploration to another, and report the probability that they really used."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.core.actions import Continuous, Discrete
+from jaxrl.core.distributions import Categorical, Gaussian
+from jaxrl.policies.actor import Actor, Decision
+from jaxrl.policies.policy import Policy
+
+
+class EpsilonMixture(Actor):
+    """With probability `epsilon` any legal action; otherwise a Policy's or a deterministic actor's."""
+
+    base: Actor
+    epsilon: float
+    actions: Discrete = struct.field(pytree_node=False)
+
+    def initial_carry(self, lanes: int) -> Any:
+        return self.base.initial_carry(lanes)
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return Categorical.noise(key, shape, self.actions.size)
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        base: Any = self.base
+        if isinstance(base, Policy) and base.explores:
+            own: Any = base.distribution(obs, mask)
+            probs = own.probs
+        else:
+            carry, action, _ = base.decide(carry, obs, mask, None)
+            probs = jax.nn.one_hot(action, self.actions.size)
+        uniform = Categorical.from_logits(jnp.zeros_like(probs), mask).probs
+        # No mask here: a rule's illegal choice must come to light, not be quietly dropped.
+        mixture = Categorical(jnp.log((1 - self.epsilon) * probs + self.epsilon * uniform))
+        action = mixture.sample(noise)
+        return carry, action, jnp.minimum(mixture.log_prob(action), 0.0)
+
+
+class GaussianNoise(Actor):
+    """A deterministic actor's action, plus noise of `scale` times half the action's range."""
+
+    base: Actor
+    scale: float
+    actions: Continuous = struct.field(pytree_node=False)
+
+    def initial_carry(self, lanes: int) -> Any:
+        return self.base.initial_carry(lanes)
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return Gaussian.noise(key, shape, self.actions.size)
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        carry, mean, _ = self.base.decide(carry, obs, mask, None)
+        log_std = jnp.log(self.scale * self.actions.centre_and_radius[1])
+        spread = Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
+        action = spread.sample(noise)
+        return carry, action, spread.log_prob(action)
