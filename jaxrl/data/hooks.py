@@ -93,8 +93,8 @@ def together(*hooks: Hook) -> Hook:
 
 
 @Hook
-def record(state: None, step: Transitions, noise: None) -> tuple[None, Transitions]:
-    """Output each step as it is."""
+def log(state: None, step: Transitions, noise: None) -> tuple[None, Transitions]:
+    """Output each step whole. Stacked by `run`, they are what `DecisionLog.write` takes."""
     return state, step
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxrl.core import trees
@@ -80,6 +81,22 @@ class Replay:
         """Filled rows `[*noise.shape, ...]`, drawn uniformly with replacement."""
         filled = jnp.maximum(self.size, 1).astype(jnp.uint32)
         return trees.gather(self.rows, (noise % filled).astype(jnp.int32))
+
+
+def conform(rows: Transitions, example: Transitions) -> Transitions:
+    """A dataset's rows `[N]` with the fields and types of `example`, ready to be added.
+
+    An unknown log-probability becomes NaN.
+    """
+    if example.mask is not None and (rows.mask is None or rows.next_mask is None):
+        raise UserError(
+            "The environment has action masks and the dataset has none, so its rows would teach "
+            "the values of illegal actions. Use a log that lists the possible actions."
+        )
+    leaves = {"log_prob": np.full(len(rows.reward), np.nan), **trees.by_path(rows)}
+    return jax.tree.map_with_path(
+        lambda path, like: np.asarray(leaves[trees.path_name(path)], like.dtype), example
+    )
 
 
 def check_memory(example: Transitions, capacity: int, seeds: int, key: str) -> None:

@@ -9,7 +9,8 @@ from jaxrl.core.actions import Discrete
 from jaxrl.core.descent import Metrics
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Fraction
-from jaxrl.learners.off_policy import Agent, Batch, OffPolicy, OffPolicySettings, OffPolicyState
+from jaxrl.learners.off_policy import Agent, Batch, OffPolicy, OffPolicyState
+from jaxrl.learners.off_policy_settings import OffPolicySettings
 from jaxrl.policies.actor import Actor
 from jaxrl.policies.exploration import EpsilonGreedy
 from jaxrl.policies.policy import Policy

@@ -6,75 +6,22 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import optax
-import pydantic
 from flax import struct
 
-from jaxrl.core import trees
 from jaxrl.core.actions import ActionSpec
 from jaxrl.core.descent import Loss, Metrics, Trainable
 from jaxrl.core.errors import UserError
 from jaxrl.core.moments import Moments
-from jaxrl.core.settings import Count, Delay, Duration, Fraction, LearnerSettings, Positive, Weight
 from jaxrl.core.transitions import Transitions
 from jaxrl.data import hooks
-from jaxrl.data.replay import check_memory
+from jaxrl.data.replay import check_memory, conform
 from jaxrl.env import rollout, tally
 from jaxrl.env.base import Environment
 from jaxrl.learners.base import Learner
-from jaxrl.policies.actor import Actor, Decision, Uniform
+from jaxrl.learners.off_policy_settings import OffPolicySettings
+from jaxrl.policies.actor import Actor, Uniform
+from jaxrl.policies.exploration import Handover
 from jaxrl.policies.policy import Policy
-
-
-class OffPolicySettings(LearnerSettings):
-    """The keys of both `[dqn]` and `[sac]`. docs/replay.md describes each."""
-
-    total_steps: Duration = 200_000
-    num_envs: Count = 16
-    num_steps: Count = 32
-    buffer_size: Count = 100_000
-    batch_size: Count = 128
-    burn_in: pydantic.NonNegativeInt = 1_000
-    train_every: Count = 1
-    gradient_steps: Count = 4
-    learning_rate: Positive = 1e-3
-    anneal: bool = True
-    gamma: Fraction = 0.99
-    target_rate: Fraction = 0.01
-    max_grad_norm: Positive = 10.0
-    warmup_steps: Delay = 5_000
-    anchor_weight: Weight = 1.0
-    anchor_fraction: Fraction = 0.5
-    ignore_limits: bool = False
-
-    @property
-    def rollout_size(self) -> int:
-        return self.num_envs * self.num_steps
-
-    @property
-    def num_updates(self) -> Any:
-        return -(-self.total_steps // self.rollout_size)
-
-    @property
-    def rule(self) -> hooks.TrainingRule:
-        return hooks.TrainingRule(
-            self.buffer_size, self.batch_size, self.burn_in, self.train_every, self.gradient_steps
-        )
-
-    @pydantic.model_validator(mode="after")
-    def _sizes_fit(self) -> Self:
-        if self.buffer_size < self.num_envs:
-            raise ValueError(
-                f"buffer_size = {self.buffer_size} cannot hold one step of num_envs = "
-                f"{self.num_envs}. Raise buffer_size."
-            )
-        if self.total_steps <= self.rule.rows_needed:
-            raise ValueError(
-                f"total_steps = {self.total_steps} ends within the {self.rule.rows_needed} steps of "
-                "burn-in, so the policy would never change. Raise total_steps or lower burn_in."
-            )
-        if self.target_rate == 0:
-            raise ValueError("target_rate = 0 would never move the target network. Raise it.")
-        return self
 
 
 @struct.dataclass
@@ -94,7 +41,7 @@ class Agent:
 
 @struct.dataclass
 class OffPolicyState:
-    """`policy` holds only the normaliser. `guide` is an earlier stage's policy, if there was one."""
+    """`policy` holds only the normaliser. `guide` is an earlier stage's policy, if any."""
 
     key: jax.Array
     update: jax.Array
@@ -124,21 +71,6 @@ class Batch:
     advice: jax.Array | None
 
 
-class Handover(Actor):
-    """`first` acts until `switched` and `second` from then on. Neither has a memory."""
-
-    first: Actor
-    second: Actor
-    switched: jax.Array
-
-    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
-        return self.first.noise(key, shape), self.second.noise(key, shape)
-
-    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
-        first = self.first.decide(carry, obs, mask, noise[0])
-        return trees.select(self.switched, self.second.decide(carry, obs, mask, noise[1]), first)
-
-
 class OffPolicy(Learner):
     """One update is `num_steps` steps of every lane, under the hook `store_and_train`."""
 
@@ -166,7 +98,14 @@ class OffPolicy(Learner):
                 f'stage "ppo", or set {name}.ignore_limits=true to train on the reward alone.'
             )
         learner.check_memory(seeds=1)
-        return learner if prefill is None else learner.replace(prefill=learner._as_stored(prefill))
+        if prefill is None:
+            return learner
+        if (count := len(prefill.reward)) > settings.buffer_size:
+            raise UserError(
+                f"The dataset's {count:,} rows do not fit the buffer of {settings.buffer_size:,}. "
+                f"Set {name}.buffer_size={count} or more."
+            )
+        return learner.replace(prefill=conform(prefill, learner._example()))
 
     def check_actions(self) -> None:
         """Refuse an action space that the algorithm cannot act in."""
@@ -213,7 +152,7 @@ class OffPolicy(Learner):
         guide, lanes = None, self.settings.num_envs
         if policy.spec.head != self.head:
             guide, spec = policy, policy.spec.model_copy(update={"head": self.head})
-            policy = Policy.create(policy_key, spec).replace(normaliser=guide.normaliser)
+            policy = guide.replace(spec=spec, params=Policy.create(policy_key, spec).params)
         extras = self.extras(extras_key, policy)
         agent = Agent(Trainable.create(policy.params), extras, Moments.empty())
         training = self.settings.rule.start(self._example(), agent)
@@ -243,7 +182,7 @@ class OffPolicy(Learner):
             state.lanes,
             jax.random.fold_in(state.key, state.update),
             self.settings.num_steps,
-            hooks.together(hook, hooks.record),
+            hooks.together(hook, hooks.log),
             (state.training, None),
         )
         running, metrics = tally.add(state.running, steps)
@@ -325,22 +264,3 @@ class OffPolicy(Learner):
     def _example(self) -> Transitions:
         step = hooks.example_step(self.env, self.env_params, Uniform(self.actions))
         return step.replace(counts=None)
-
-    def _as_stored(self, rows: Transitions) -> Transitions:
-        """A dataset's rows with the buffer's fields. An unknown log-probability is NaN."""
-        name, count, example = type(self).__name__.lower(), len(rows.reward), self._example()
-        if count > self.settings.buffer_size:
-            raise UserError(
-                f"The dataset's {count:,} rows do not fit the buffer of "
-                f"{self.settings.buffer_size:,}. Set {name}.buffer_size={count} or more."
-            )
-        if example.mask is None:
-            rows = rows.replace(mask=None, next_mask=None)
-        elif rows.mask is None or rows.next_mask is None:
-            raise UserError(
-                f"{self.env.name} has action masks and the dataset has none, so {name} would "
-                "learn the values of illegal actions. Use a log that lists the possible actions."
-            )
-        if rows.log_prob is None:
-            rows = rows.replace(log_prob=jnp.full(count, jnp.nan))
-        return rows.replace(counts=None)

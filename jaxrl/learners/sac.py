@@ -1,10 +1,11 @@
 """Soft actor-critic (Haarnoja et al., 2018), with twin critics and a learned temperature."""
 
 import math
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import pydantic
 from flax import struct
 
 from jaxrl.core.actions import Continuous
@@ -12,7 +13,8 @@ from jaxrl.core.descent import Metrics, Trainable
 from jaxrl.core.errors import UserError
 from jaxrl.core.pairing import side_by_side
 from jaxrl.core.settings import Count, Duration, Positive, Weight
-from jaxrl.learners.off_policy import Agent, Batch, OffPolicy, OffPolicySettings, OffPolicyState
+from jaxrl.learners.off_policy import Agent, Batch, OffPolicy, OffPolicyState
+from jaxrl.learners.off_policy_settings import OffPolicySettings
 from jaxrl.policies.networks import MLP
 from jaxrl.policies.policy import Policy
 
@@ -24,7 +26,8 @@ class SACSettings(OffPolicySettings):
     gradient_steps: Count = 8
     temperature: Positive = 0.02
     temperature_learning_rate: Weight = 1e-3
-    target_entropy: float = -1.0
+    # No distribution on [-1, 1] has more entropy than log 2.
+    target_entropy: Annotated[float, pydantic.Field(le=0.6)] = -1.0
 
 
 @struct.dataclass

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxrl.core import trees
 from jaxrl.core.actions import Discrete
 from jaxrl.core.distributions import Categorical
 from jaxrl.policies.actor import Actor, Decision
@@ -37,3 +38,18 @@ class EpsilonGreedy(Actor):
         choices = Categorical(jnp.log(probs))
         action = choices.sample(noise)
         return carry, action, choices.log_prob(action)
+
+
+class Handover(Actor):
+    """`first` acts until `switched` and `second` from then on. Neither has a memory."""
+
+    first: Actor
+    second: Actor
+    switched: jax.Array
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        return self.first.noise(key, shape), self.second.noise(key, shape)
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        first = self.first.decide(carry, obs, mask, noise[0])
+        return trees.select(self.switched, self.second.decide(carry, obs, mask, noise[1]), first)

@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from jaxrl.core import trees
 from jaxrl.core.errors import UserError
 from jaxrl.core.keys import Stream, key_for
 from jaxrl.core.settings import Settings
 from jaxrl.learners.base import Learner
 from jaxrl.learners.bc import BC, BCSettings
 from jaxrl.learners.dqn import DQN, DQNSettings
-from jaxrl.learners.off_policy import OffPolicy, OffPolicySettings
+from jaxrl.learners.off_policy import OffPolicy
+from jaxrl.learners.off_policy_settings import OffPolicySettings
 from jaxrl.learners.ppo import PPO, PPOSettings
 from jaxrl.learners.sac import SAC, SACSettings
 from jaxrl.learners.teacher import demonstrations
@@ -24,11 +27,13 @@ class Stage:
 
     Attributes:
         selects_itself: The learner keeps its own best policy, so the runner need not look for one.
+        final: No other learner can go on from a policy with its head.
     """
 
     settings: type[Settings]
     build: Callable[[Problem, Any], Learner]
     selects_itself: bool = False
+    final: bool = False
 
 
 def _bc(problem: Problem, settings: BCSettings) -> BC:
@@ -48,12 +53,26 @@ def _ppo(problem: Problem, settings: PPOSettings) -> PPO:
 
 
 def _off_policy(kind: type[OffPolicy], problem: Problem, settings: OffPolicySettings) -> OffPolicy:
-    return kind.create(problem.env, problem.params, settings)
+    prefill = None
+    if (dataset := getattr(problem, "dataset", None)) is not None:
+        train = dataset.train
+        prefill = trees.take(train.transitions, train.has_next & train.has_reward)
+    return kind.create(problem.env, problem.params, settings, prefill)
 
 
 STAGES = {
     "bc": Stage(BCSettings, _bc, selects_itself=True),
     "ppo": Stage(PPOSettings, _ppo),
-    "dqn": Stage(DQNSettings, functools.partial(_off_policy, DQN)),
-    "sac": Stage(SACSettings, functools.partial(_off_policy, SAC)),
+    "dqn": Stage(DQNSettings, functools.partial(_off_policy, DQN), final=True),
+    "sac": Stage(SACSettings, functools.partial(_off_policy, SAC), final=True),
 }
+
+
+def check_order(names: Sequence[str]) -> None:
+    """Refuse a stage that cannot start from the one before it."""
+    for earlier, later in itertools.pairwise(names):
+        if STAGES[earlier].final:
+            raise UserError(
+                f'\'stages\' has "{later}" after "{earlier}", whose policy it cannot go on from. '
+                f'Put "{earlier}" last, or train the two in separate runs.'
+            )
