@@ -35,7 +35,7 @@ class EpsilonGreedy(Actor):
         legal = jnp.ones_like(chosen) if mask is None else mask
         share = self.epsilon / jnp.maximum(legal.sum(axis=-1, keepdims=True), 1)
         probs = share * legal + (1 - self.epsilon) * chosen
-        choices = Categorical(jnp.log(probs))
+        choices = Categorical.from_logits(jnp.log(probs), probs > 0)
         action = choices.sample(noise)
         return carry, action, choices.log_prob(action)
 
