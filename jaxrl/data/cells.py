@@ -35,6 +35,19 @@ def strings(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")
 
 
+def coded(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    """`strings` as codes by first appearance, null where empty. Each value is converted once."""
+    if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+        column = strings(column)
+    raw = column.dictionary_encode().combine_chunks()
+    try:
+        texts = strings(pa.chunked_array([raw.dictionary])).combine_chunks()
+    except CellError as error:
+        raise CellError(pc.index(raw.indices, error.index).as_py(), error.problem) from None
+    merged = pc.if_else(pc.equal(texts, ""), None, texts).dictionary_encode()
+    return pa.DictionaryArray.from_arrays(merged.indices.take(raw.indices), merged.dictionary)
+
+
 def numbers(column: pa.ChunkedArray) -> np.ndarray:
     """Floats `[N]`, or `[N, D]` for lists of one length."""
     if pa.types.is_nested(column.type) and hasattr(column.type, "value_type"):

@@ -133,7 +133,7 @@ class Dataset:
         return flatten(self.observations, self.transitions.next_obs)
 
     def column(self, name: str) -> np.ndarray:
-        """A further column of the file, in this dataset's order: `[N]` or `[N, D]`, NaN if blank."""
+        """A further column of the file, in this order of rows: `[N]` or `[N, D]`, NaN if blank."""
         return self.source.numbers(name)[self.row]
 
     def error(self, index: int, problem: str) -> UserError:
@@ -173,7 +173,7 @@ class Dataset:
         return Splits(*(self.select(self.partition.part == part) for part in parts))
 
     def describe(self) -> str:
-        """The size and mean return in a line, then a line for each thing that a user should know."""
+        """The size and mean return in a line, then a line for each thing worth knowing."""
         returns, complete = self.returns, self.complete[self.starts]
         counted = returns[~np.isnan(returns) & (complete | ~complete.any())]
         mean = f"{counted.mean():.6g}" if len(counted) else "unknown"

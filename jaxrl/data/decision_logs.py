@@ -50,7 +50,9 @@ def read(
     amounts, (codes, labels) = log.take_maps("action"), log.take_choices()
     acted = known(amounts, log.size) if log.continuous else codes < len(labels) - 1
     line, ends = _find_ends(line, acted, log.take("final_rows"), source)
-    by = timeline.split_values(settings, lambda names: tables.read_table(path, names))
+    by = None
+    if name := settings.group or settings.time:
+        by = timeline.split_values(settings, tables.read_table(path, [name]))
     split = line.partition(settings, by, source)
     training = (split.part == TRAIN)[line.episode]
     listed = log.take_maps("possible_actions", np.False_)

@@ -13,7 +13,7 @@ from jaxrl.policies.policy import Policy
 
 
 class EpsilonMixture(Actor):
-    """With probability `epsilon` any legal action; otherwise a Policy's or a deterministic actor's."""
+    """Any legal action with chance `epsilon`, or else that of a Policy or a deterministic actor."""
 
     base: Actor
     epsilon: float

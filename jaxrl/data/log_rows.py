@@ -17,6 +17,7 @@ from jaxrl.data.log_writer import FORMAT, LogHeader
 from jaxrl.data.tables import Table
 
 MAX_IDS = 65_536
+_NAN = np.float32("nan")
 Maps = dict[str, np.ndarray]
 
 
@@ -42,12 +43,14 @@ class LogRows:
             lambda name: _column(path, name),
             self._reward or None,
         )
+        del table
+        tables.release_memory()
         self.header = _agree(path, self._headers)
 
     def take(self, field: str) -> np.ndarray:
         return np.concatenate(self._parts.pop(field))
 
-    def take_maps(self, field: str, absent: Any = np.float32("nan")) -> Maps:
+    def take_maps(self, field: str, absent: Any = _NAN) -> Maps:
         """One array for each key of the field, holding `absent` where a row lacks the key."""
         parts = self._parts.pop(field)
         keys = dict.fromkeys(key for _, maps in parts for key in maps)
@@ -70,7 +73,9 @@ class LogRows:
         return np.asarray(coded.indices.fill_null(len(labels))), [*labels, ""]
 
     def _take_coded(self, field: str) -> pa.DictionaryArray:
-        return pa.chunked_array(self._parts.pop(field)).unify_dictionaries().combine_chunks()
+        coded = pa.chunked_array(self._parts.pop(field)).unify_dictionaries().combine_chunks()
+        tables.release_memory()
+        return coded
 
     def _add(self, table: Table) -> None:
         size, settings = len(table), self._settings

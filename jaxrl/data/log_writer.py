@@ -30,7 +30,7 @@ _NUMBERS_AT_ONCE = 1 << 19
 
 
 class LogHeader(Settings):
-    """What the rows cannot say. It is JSON text in the `jaxrl` field of each episode's first row."""
+    """What the rows cannot say. It is JSON in the `jaxrl` field of each episode's first row."""
 
     model_config = pydantic.ConfigDict(allow_inf_nan=True, ser_json_inf_nan="strings")
 
@@ -39,7 +39,7 @@ class LogHeader(Settings):
     actions: ActionSpec
     masked: bool
     env: str | None = None
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = pydantic.Field(default_factory=dict)
 
 
 class DecisionLog:
@@ -134,7 +134,7 @@ class DecisionLog:
         self.rows += count.size
 
     def _number(self, done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's episode and place in it, `[T, lanes]`. Episodes are numbered as they begin."""
+        """Each step's episode and place in it, `[T, lanes]`. Ids go by order of beginning."""
         time = np.arange(len(done))[:, None]
         begins = np.concatenate([[self._count == 0], done[:-1]])
         began = np.maximum.accumulate(np.where(begins, time, -1))

@@ -46,7 +46,7 @@ def read(
         _named(settings, "action") + _named(settings, "reward"),
     )
     line, terminated, truncated = _episodes(table, settings, source)
-    split = line.partition(settings, timeline.split_values(settings, lambda _: table), source)
+    split = line.partition(settings, timeline.split_values(settings, table), source)
     training = (split.part == TRAIN)[line.episode]
     if _is_continuous(table, settings, columns, actions):
         action, names = _amounts(table, settings, line, columns)
@@ -62,6 +62,7 @@ def read(
     reward = _numbers(table, settings.reward, line)
     propensity = _numbers(table, settings.propensity, line) if settings.propensity else None
     del table
+    tables.release_memory()
     one_step = bool(line.last.all() and terminated.all())
     return Dataset(
         transitions=Transitions(

@@ -170,7 +170,7 @@ def _episodes(data: Dataset, key: _Pair, outcome: _Pair, used: np.ndarray) -> np
     occurrence = pd.Series(kind.new).groupby(kind.new).cumcount().to_numpy()
     # A file that holds the training log twice holds each of its rows twice.
     once = kind.counts[0] == 1
-    copies = max(1, int(np.median(now[once[kind.new]]))) if once[kind.new].any() else 1
+    copies = int(np.quantile(now[once[kind.new]], TOLERANCE)) if once[kind.new].any() else 1
     seen = occurrence < quota * copies
     certain = np.bincount(data.episode, seen & (before == 1) & (now <= copies)) > 0
     return certain | (2 * np.bincount(data.episode, seen) > np.bincount(data.episode))

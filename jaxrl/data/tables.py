@@ -155,8 +155,9 @@ class Table:
 
     def coded(self, name: str, *, required: bool = True) -> pa.DictionaryArray:
         """`ids` left in Arrow, where millions of them take little room. A blank is null."""
-        strings = self._strings(name).combine_chunks()
-        encoded = pc.if_else(pc.equal(strings, ""), None, strings).dictionary_encode()
+        with _reading(self.path), self._converting(name) as column:
+            encoded = cells.coded(self._file.as_written(self._resolve(name), column))
+        release_memory()
         if required:
             present = np.asarray(encoded.is_valid())
             self.require(present, name, "the id is missing. Fill it in or remove the row.")
@@ -215,6 +216,7 @@ def read_table(
         names = dict.fromkeys(require_column(file.path, name, known) for name in wanted)
         file.float32 = {require_column(file.path, name, known) for name in float32}
         table = Table(file, file.read(list(names)))
+    release_memory()
     if not len(table):
         raise _empty(file.path)
     return table
@@ -242,6 +244,11 @@ def read_batches(path: Path) -> Iterator[Table]:
             rows += len(batch)
     if not rows:
         raise _empty(path)
+
+
+def release_memory() -> None:
+    """Arrow keeps freed memory for itself, where NumPy cannot use it."""
+    pa.default_memory_pool().release_unused()
 
 
 def find_column(name: str, known: Iterable[str]) -> str | None:

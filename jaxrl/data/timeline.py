@@ -1,8 +1,6 @@
 """Rows in any order to episodes end to end, each row joined to its successor."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -91,8 +89,8 @@ def ranks(ids: pa.DictionaryArray) -> np.ndarray:
     return rank[np.asarray(ids.indices)]
 
 
-def split_values(settings: DatasetSettings, read: Callable[[Any], Table]) -> np.ndarray | None:
-    """Each row's group or time, from the table that `read` gives for a list of columns."""
+def split_values(settings: DatasetSettings, table: Table) -> np.ndarray | None:
+    """Each row's group or time, if the settings name one."""
     if settings.group:
-        return ranks(read([settings.group]).coded(settings.group))
-    return read([settings.time]).times(settings.time) if settings.time else None
+        return ranks(table.coded(settings.group))
+    return table.times(settings.time) if settings.time else None

@@ -83,7 +83,7 @@ def collect(
         seed: Of the episodes and the sampling.
         greedy: Take a trained policy's likeliest action instead of a sample.
         epsilon: The chance of a uniformly random legal action instead, if actions are discrete.
-        noise: If they are continuous, add Gaussian noise of this many half ranges to the greedy one.
+        noise: If continuous, Gaussian noise on the greedy action, as a share of half its range.
         overrides: The environment's options, as in `{"env.data": "chat.npz"}`.
     """
     options = validate(_Options, {"steps": steps, "seed": seed, "epsilon": epsilon, "noise": noise})
