@@ -209,12 +209,12 @@ def _settle_ends(
     if unfinished is not None and unfinished.any() and not unfinished.all():
         log, cut = make_up_for_unfinished(log, unfinished), cut - np.count_nonzero(unfinished)
         notes.append(
-            f"Unfinished when the log ends: {np.count_nonzero(unfinished):,} episodes. In every "
+            f"Episodes unfinished when the log ends: {np.count_nonzero(unfinished):,}. In every "
             "figure, the episodes that went on stand in for their missing steps."
         )
     if cut > 0:
         notes.append(
-            f"Cut off before a true end: {cut:,} episodes. Every figure counts their rewards up "
+            f"Episodes cut off before a true end: {cut:,}. Every figure counts their rewards up "
             "to the cut and no further."
         )
     return log, notes
@@ -223,7 +223,7 @@ def _settle_ends(
 def _notes_on_models(fit: value_models.Fit, name: str) -> list[str]:
     notes = [f"{name} trusts a model: its interval covers chance, but not a model that is wrong."]
     if not fit.settled:
-        notes.append(f"{name} had not settled after {value_models.MAX_SWEEPS} sweeps.")
+        notes.append(f"{name} did not settle: its model was still changing when fitting stopped.")
     return notes
 
 

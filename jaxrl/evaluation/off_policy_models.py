@@ -18,7 +18,8 @@ from jaxrl.evaluation.off_policy_ridge import ActionRidge, Features
 FOLDS = 5
 # A larger log is modelled from a random sample of its episodes.
 FITTED_ROWS, FITTED_STEPS = 100_000, 30_000
-MAX_SWEEPS = 200
+# A sweep looks at least one step further ahead, so the longest episode bounds how many it takes.
+SPARE_SWEEPS, MAX_SWEEPS = 20, 1000
 # Fitting stops when a sweep moves the values by this share of the logged returns' size.
 SETTLED = 1e-3
 BATCH_CELLS = 2**20
@@ -139,18 +140,18 @@ def _fit_q(
 ) -> tuple[np.ndarray, bool]:
     """Coefficients of the target's Q, and whether they settled. `discount` is 0 on last rows.
 
-    It starts from the logged returns. Each sweep regresses on Retrace targets (Munos et al., 2016),
+    It starts from the rewards alone. Each sweep regresses on Retrace targets (Munos et al., 2016),
     which look ahead for as long as the log follows the target, and so need few sweeps.
     """
     ridge = ActionRidge(rows.taken, rows.head, rows.chances.shape[1])
+    coefficients = ridge.fit(reward)
     if not discount.any():
-        return ridge.fit(reward), True
-    returns = _look_ahead(reward, discount)
-    tolerance = SETTLED * returns.std()
-    coefficients = ridge.fit(returns)
+        return coefficients, True
+    tolerance = SETTLED * _look_ahead(reward, discount).std()
+    longest = np.diff(np.flatnonzero(discount == 0), prepend=-1).max()
     q, v = rows.values(coefficients)
     carry = discount * np.roll(trace, -1)
-    for _ in range(MAX_SWEEPS):
+    for _ in range(min(longest + SPARE_SWEEPS, MAX_SWEEPS)):
         term = reward + discount * np.roll(v, -1) - carry * np.roll(q, -1)
         coefficients = ridge.fit(_look_ahead(term, carry))
         before, (q, v) = v, rows.values(coefficients)

@@ -10,7 +10,8 @@ RANDOM_FEATURES = 64
 MAX_INPUTS = 128
 MAX_DEVIATIONS = 6.0
 MIN_ROWS_FOR_SLOPES = 20
-PENALTIES = np.logspace(-3, 8, 23)
+# With less than 1, a fit to its own predictions can run away along directions that few rows cover.
+PENALTIES = np.logspace(0, 8, 17)
 
 
 class Features:

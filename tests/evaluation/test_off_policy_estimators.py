@@ -123,6 +123,6 @@ def test_ope_conformance(reference, name):
     }
     assert found == pytest.approx({key: expected[key] for key in found}, abs=1e-9, rel=0)
     # The recorded IPS rounded its weights to float32, so it is good to that precision only.
-    assert by_row["ips"] == pytest.approx(expected["ips"], rel=np.finfo(np.float32).eps)
+    assert by_row["ips"] == pytest.approx(expected["ips"], rel=2**-24)
     assert by_row["ips"] == pytest.approx(np.mean(np.exp(log_ratio) * case["reward"]), rel=1e-12)
     assert by_episode["direct"] == pytest.approx(expected["j_step_returns"]["-1"], abs=1e-9, rel=0)

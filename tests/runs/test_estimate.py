@@ -1,0 +1,155 @@
+import argparse
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxrl.cli.estimate import add_commands
+from jaxrl.core.actions import Continuous, Discrete
+from jaxrl.core.errors import UserError
+from jaxrl.policies.observations import ObservationSpec
+from jaxrl.policies.policy import Policy, PolicySpec
+from jaxrl.runs.estimate import estimate
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        parser = argparse.ArgumentParser()
+        add_commands(parser.add_subparsers())
+        options = parser.parse_args(["estimate", *map(str, arguments)])
+        options.run(options)
+        out = capsys.readouterr().out
+        return json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture
+def table():
+    """Only 'ban' earns anything, and the log takes it one time in four."""
+    ban = np.arange(400) % 4 == 0
+    return pd.DataFrame(
+        {
+            "x": np.random.default_rng(0).normal(size=400),
+            "action": np.where(ban, "ban", "allow"),
+            "reward": 1.0 * ban,
+            "propensity": np.where(ban, 0.25, 0.75),
+            "new": np.where(ban, 0.8, 0.2),
+            "p_allow": 0.2,
+            "p_ban": 0.8,
+        }
+    )
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(frame):
+        frame.to_csv(tmp_path / "log.csv", index=False)
+        return tmp_path / "log.csv"
+
+    return write
+
+
+def test_uniform_on_named_columns_in_any_order(command, table, save):
+    path = save(
+        table.rename(columns={"action": "a", "reward": "r", "propensity": "p"}).iloc[:, ::-1]
+    )
+    names = ["--policy", "uniform", "--action", "a", "--reward", "r", "--propensity", "p"]
+    report = command(path, *names, "--json")
+    assert report["logged"]["mean"] == 0.25
+    assert [found["mean"] for found in report["estimates"].values()] == pytest.approx([0.5] * 4)
+    text = command(path, *names)
+    assert "one-step" in text
+    assert "Verdict: better." in text
+
+
+@pytest.mark.parametrize(("columns", "best"), [("new", "snips"), ("p_allow,p_ban", "dr")])
+def test_a_policy_given_as_probabilities(command, table, save, columns, best):
+    report = command(save(table), "--probabilities", columns, "--json")
+    assert (report["recommended"], report["verdict"]) == (best, "better")
+    assert report["estimates"][best]["mean"] == pytest.approx(0.8)
+
+
+def test_rows_with_a_blank_reward_are_left_out(table, save):
+    table.loc[:39, "reward"] = np.nan
+    report = estimate(save(table), probabilities="new")
+    assert (report["rows"], report["estimates"]["ips"]["mean"]) == (360, pytest.approx(0.8))
+    assert "40 of 400 rows" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "probabilities"),
+    [
+        ("propensity", 0.0, "new"),
+        ("propensity", 1.5, "new"),
+        ("propensity", np.nan, "new"),
+        ("new", np.nan, "new"),
+        ("new", 80.0, "new"),
+        ("p_ban", 0.5, ["p_allow", "p_ban"]),
+    ],
+)
+def test_a_bad_probability_is_refused_with_its_row(table, save, column, value, probabilities):
+    table.loc[5, column] = value
+    with pytest.raises(UserError, match=r"log\.csv, \w+ 7\b"):
+        estimate(save(table), probabilities=probabilities)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"policy": "unifrom"}, "does not exist"),
+        ({"policy": "uniform", "gamma": 1.5}, "from 0 to 1"),
+        ({"policy": "uniform", "stage": "bc"}, "run folder"),
+        ({"policy": "uniform", "rewrd": "x"}, "Did you mean 'reward'"),
+        ({"policy": "uniform", "propensity": "", "models": False}, "no propensities"),
+        ({}, "either a policy"),
+    ],
+)
+def test_a_mistaken_option_is_named(table, save, options, message):
+    with pytest.raises(UserError, match=message):
+        estimate(save(table), **options)
+
+
+@pytest.mark.parametrize("actions", [Discrete(2), Continuous((-1.0,), (1.0,))])
+def test_the_logging_policy_has_weights_of_one(table, save, actions):
+    obs = np.float32(table[["x"]])
+    spec = PolicySpec(observations=ObservationSpec.of(obs[0]), actions=actions)
+
+    @jax.jit
+    def play(key):
+        policy = Policy.create(key, spec)
+        return policy, policy.decide(None, obs, None, policy.noise(key, (len(obs),)))
+
+    policy, (_, action, log_prob) = play(jax.random.key(0))
+    path = save(table.assign(action=np.ravel(action), propensity=np.exp(log_prob)))
+    discrete = isinstance(actions, Discrete)
+    names = {"features": ["x"], "action": "action" if discrete else ["action"]}
+    sampled = estimate(path, policy, stochastic=True, **names)
+    assert sampled["mean_weight"] == pytest.approx(1, abs=1e-5)
+    assert sampled["effective_sample_size"] == pytest.approx(400)
+    assert sampled["verdict"] == "cannot tell"
+    greedy = estimate(path, policy, stochastic=None if discrete else False, **names)
+    assert greedy["policy"]["form"] == "greedy"
+    if discrete:
+        matches = np.sum(np.asarray(policy.act(obs)) == np.asarray(action))
+        assert greedy["effective_sample_size"] == pytest.approx(matches, rel=0.01)
+    else:
+        assert list(greedy["estimates"]) == ["dm"]
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("campaign", ["men", "women"])
+def test_obd_uniform_policy(command, reference, campaign):
+    path = reference / f"data/offline/obd/bts_{campaign}.csv.gz"
+    names = ["--action", "item_id", "--reward", "click", "--propensity", "propensity_score"]
+    report = command(path, "--policy", "uniform", *names, "--json")
+    rows = pd.read_csv(path)
+    weight = 1 / rows["item_id"].nunique() / rows["propensity_score"]
+    size = weight.sum() ** 2 / (weight**2).sum()
+    assert report["estimates"]["ips"]["mean"] == pytest.approx((weight * rows["click"]).mean())
+    assert report["effective_sample_size"] == pytest.approx(size)
+    assert report["reliable"] == (size > 30)
+    assert report["reliable"] or report["verdict"] == "cannot tell"
