@@ -2,7 +2,11 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
+
+# Two devices on any machine, so that sharded seeds and paired cores are always tested.
+jax.config.update("jax_num_cpu_devices", 2)
 
 hypothesis.settings.register_profile(
     "quick",
@@ -21,3 +25,11 @@ def reference():
     if not os.environ.get("JAXRL_REFERENCE"):
         pytest.skip("JAXRL_REFERENCE is not set")
     return Path(os.environ["JAXRL_REFERENCE"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_compilation_cache(tmp_path_factory):
+    """Commands share compiled programs with one another, and never with the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield

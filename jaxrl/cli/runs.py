@@ -1,6 +1,7 @@
 """The commands `list`, `train`, `resume` and `evaluate`."""
 
 import argparse
+import datetime
 import json
 import textwrap
 import tomllib
@@ -45,10 +46,17 @@ def setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise argparse.ArgumentTypeError(f"'{text}' is not of the form KEY=VALUE")
+    return key, _value(value)
+
+
+def _value(text: str) -> Any:
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return key, value
+        # A shell strips the quotes from ["bc", "ppo"].
+        is_list = text.startswith("[") and text.endswith("]")
+        return [_value(item.strip()) for item in text[1:-1].split(",")] if is_list else text
+    return text if isinstance(value, datetime.date | datetime.time) else value
 
 
 def _list(options: argparse.Namespace) -> None:

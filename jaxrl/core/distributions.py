@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 
 # Finite, so that no gradient is NaN, and far from the float32 minimum, so that none overflows.
-ILLEGAL_LOG_PROB = -1e9
+ILLEGAL_LOGIT = -1e9
+BLOCK = 16
 LOG_TWO_PI = math.log(2 * math.pi)
 
 
@@ -16,24 +17,32 @@ LOG_TWO_PI = math.log(2 * math.pi)
 class Categorical:
     """A distribution over `A` actions in which illegal ones have probability exactly 0.
 
+    It stays unnormalised, so that a loss takes one exponential and few passes over `[*B, A]`.
+
     Attributes:
-        log_probs: `[*B, A]`, ILLEGAL_LOG_PROB where illegal. A row with no legal action holds
-            nothing else: its maths stays finite, with entropy 0, and it picks action 0.
+        logits: `[*B, A]`, 0 at the likeliest action and ILLEGAL_LOGIT where illegal. A row with no
+            legal action keeps its maths finite, has entropy 0 and picks action 0.
+        weights: `exp(logits)`.
+        total: `[*B]`, the sum of the weights.
     """
 
-    log_probs: jax.Array
+    logits: jax.Array
+    weights: jax.Array
+    total: jax.Array
 
     @classmethod
     def from_logits(cls, logits: jax.Array, mask: jax.Array | None = None) -> "Categorical":
         """`logits` and the optional bool `mask` (true = legal) are both `[*B, A]`."""
         logits = logits.astype(jnp.float32)
-        if mask is None:
-            return cls(jax.nn.log_softmax(logits))
-        chex.assert_equal_shape([logits, mask])
-        # The fill must lie below any legal logit, however extreme.
-        log_probs = jax.nn.log_softmax(jnp.where(mask, logits, -1e30))
-        legal_floor = ILLEGAL_LOG_PROB / 2
-        return cls(jnp.where(mask, jnp.maximum(log_probs, legal_floor), ILLEGAL_LOG_PROB))
+        if mask is not None:
+            chex.assert_equal_shape([logits, mask])
+        largest = jax.lax.stop_gradient(logits).max(-1, keepdims=True, where=mask, initial=-jnp.inf)
+        logits -= largest
+        if mask is not None:
+            logits = jnp.where(mask, logits, ILLEGAL_LOGIT)
+        weights = jnp.exp(logits)
+        total = weights.sum(axis=-1)
+        return cls(logits, weights, jnp.where(total == 0, 1.0, total))
 
     @staticmethod
     def noise(key: jax.Array, shape: tuple[int, ...], size: int) -> jax.Array:
@@ -42,31 +51,52 @@ class Categorical:
 
     @property
     def probs(self) -> jax.Array:
-        return jnp.exp(self.log_probs)
+        return self.weights / self.total[..., None]
+
+    @property
+    def log_probs(self) -> jax.Array:
+        return self.logits - jnp.log(self.total)[..., None]
 
     def sample(self, noise: jax.Array) -> jax.Array:
         """Invert the cumulative distribution at `noise` `[*B]`."""
-        probs = self.probs
-        cumulative = jnp.cumsum(probs, axis=-1)
-        # Sums are rounded, so neither their monotony nor their total of 1 is relied on.
-        cumulative = jnp.where(probs > 0, cumulative, 0.0)
-        reached = cumulative >= noise[..., None] * cumulative.max(axis=-1, keepdims=True)
-        return jnp.argmax(reached, axis=-1)
+        return _invert(self.weights, noise)[0]
 
     def mode(self) -> jax.Array:
-        return jnp.argmax(self.log_probs, axis=-1)
+        return jnp.argmax(self.logits, axis=-1)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
-        # A select fuses with its neighbours, and its gradient needs no scatter.
-        chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
-        return jnp.where(chosen, self.log_probs, 0.0).sum(axis=-1)
+        return _pick(self.logits, action) - jnp.log(self.total)
 
     def entropy(self) -> jax.Array:
-        return -(self.probs * self.log_probs).sum(axis=-1)
+        return jnp.log(self.total) - (self.weights * self.logits).sum(axis=-1) / self.total
 
     def kl(self, other: "Categorical") -> jax.Array:
         """KL(self || other), for two distributions under one mask."""
         return (self.probs * (self.log_probs - other.log_probs)).sum(axis=-1)
+
+
+def _pick(values: jax.Array, index: jax.Array) -> jax.Array:
+    """`values[..., index]` as a select, which fuses and whose gradient needs no scatter."""
+    return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
+
+
+def _invert(weights: jax.Array, share: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The index at which `share` `[*B]` of the weights is reached, and the share within it."""
+    *batch, size = weights.shape
+    if size > 2 * BLOCK:
+        # A long cumulative sum is slow, so find the block first.
+        padding = [(0, 0)] * len(batch) + [(0, -size % BLOCK)]
+        blocks = jnp.pad(weights, padding).reshape(*batch, -1, BLOCK)
+        block, share = _invert(blocks.sum(axis=-1), share)
+        chosen = jnp.take_along_axis(blocks, block[..., None, None], axis=-2, mode="clip")
+        index, share = _invert(chosen[..., 0, :], share)
+        return block * BLOCK + index, share
+    # Sums are rounded, so an index of weight 0 is ruled out by name and not by their monotony.
+    cumulative = jnp.where(weights > 0, jnp.cumsum(weights, axis=-1), -1.0)
+    target = share * cumulative.max(axis=-1)
+    index = jnp.argmax(cumulative >= target[..., None], axis=-1)
+    within = 1 - (_pick(cumulative, index) - target) / _pick(weights, index)
+    return index, jnp.clip(within, 0, 1)
 
 
 @struct.dataclass

@@ -30,6 +30,16 @@ class Settings(pydantic.BaseModel):
         defer_build=True,
     )
 
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_for_a_number(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (
+            int,
+            float,
+        ):
+            raise ValueError("Give a number")
+        return value
+
 
 class LearnerSettings(Settings):
     """Settings that are also a pytree: rates, durations and delays are leaves, sizes are static."""

@@ -25,7 +25,7 @@ def take(tree: Tree, index: Any) -> Tree:
 
 def merge_leading_axes(tree: Tree) -> Tree:
     """`[A, B, ...]` to `[A * B, ...]`."""
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
 
 
 def cast_like(tree: Tree, example: Any) -> Tree:

@@ -29,14 +29,22 @@ class ObservationSpec:
         return sum(math.prod(shape) for _, shape in self.leaves)
 
     def as_arrays(self, obs: Any) -> Any:
-        """A caller's observation with plain lists of numbers taken as arrays."""
-        if isinstance(obs, np.ndarray | jax.Array):
-            return obs
+        """A caller's observation with plain lists taken as arrays. NaN on the host is refused."""
         paths = {path for path, _ in self.leaves}
+
+        def as_array(path: Any, leaf: Any) -> Any:
+            if isinstance(leaf, jax.Array):
+                return leaf
+            if np.isnan(array := np.asarray(leaf, np.float32)).any():
+                raise UserError(f"{trees.path_name(path) or 'The observation'} holds NaN.")
+            return array
+
         return jax.tree.map_with_path(
-            lambda _, leaf: leaf if isinstance(leaf, jax.Array) else np.asarray(leaf, np.float32),
+            as_array,
             obs,
-            is_leaf=lambda path, _: trees.path_name(path) in paths,
+            is_leaf=lambda path, node: (
+                trees.path_name(path) in paths and isinstance(node, list | tuple)
+            ),
             is_leaf_takes_path=True,
         )
 

@@ -1,5 +1,7 @@
 """Arrays on disk. This is the only module that knows Orbax."""
 
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -59,3 +61,19 @@ def fill(example: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
         return array
 
     return jax.tree.map_with_path(stored, example)
+
+
+class Background(ThreadPoolExecutor):
+    """One write at a time, beside the training. A failure is raised by the next `wait`."""
+
+    def __init__(self) -> None:
+        super().__init__(max_workers=1)
+        self._writing: Future[None] | None = None
+
+    def start(self, write: Callable[[], None]) -> None:
+        self.wait()
+        self._writing = self.submit(write)
+
+    def wait(self) -> None:
+        if self._writing is not None:
+            self._writing.result()

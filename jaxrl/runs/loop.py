@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxrl.core import trees
-from jaxrl.core.descent import Metrics
 from jaxrl.core.errors import DivergedError
 from jaxrl.env.episodes import no_legal_action
 from jaxrl.learners.base import Learner
@@ -37,7 +36,7 @@ class Position:
     merits: list[Any]
     selected_updates: list[int]
     update: int = 0
-    sums: dict[str, Any] = dataclasses.field(default_factory=dict)
+    sums: np.ndarray | None = None
     seconds: float = 0.0
     compile_seconds: float = 0.0
 
@@ -52,8 +51,8 @@ def milestones(first: int, last: int, count: int) -> set[int]:
 class StageLoop:
     """One stage of a run.
 
-    Reports and validations fall on fixed updates, and chunks end there, so the size of a chunk
-    and the moment of an interruption change nothing.
+    Reports and validations fall on fixed updates, so the size of a chunk and the moment of an
+    interruption change nothing.
 
     Attributes:
         merit: Ranks a policy on validation data, larger being better.
@@ -74,73 +73,81 @@ class StageLoop:
         """Go on from the newest checkpoint, if there is one, to the end of the stage."""
         began = time.perf_counter()
         self.seeds = [int(seed) for seed in self.origin.seed]
+        self._reports = milestones(0, self.learner.num_updates, self.settings.reports)
+        self._saver = checkpoints.Background()
         self.programs = Programs(self.learner, self.origin)
         compile_seconds = time.perf_counter() - began
         self._restore(metrics_size)
         self.position.compile_seconds += compile_seconds
-        with interruption.deferred() as interrupted:
+        with interruption.deferred() as interrupted, self._saver:
             self._train(interrupted.is_set)
         return self._result()
 
     def _train(self, interrupted: Callable[[], bool]) -> None:
         at, total = self.position, self.learner.num_updates
-        reports = milestones(0, total, self.settings.reports)
         validations = milestones(self.learner.idle_updates, total, self.validations)
         chunk, saved_at = 1, time.perf_counter()
-        for milestone in sorted(reports | validations):
+        for milestone in sorted(validations | {total}):
             while at.update < milestone:
                 began, updates = time.perf_counter(), min(chunk, milestone - at.update)
                 self._advance(updates)
                 pace = (time.perf_counter() - began) / updates
                 chunk = int(np.clip(CHUNK_SECONDS / pace, 1, MAX_CHUNK))
-                if at.update in reports:
-                    self._report()
                 if at.update in validations:
                     began += self._validate()
-                stop = interrupted()
-                due = time.perf_counter() - saved_at >= self.settings.checkpoint_seconds
-                if stop or due or at.update == total:
-                    self._save()
+                last = interrupted() or at.update == total
+                if last or time.perf_counter() - saved_at >= self.settings.checkpoint_seconds:
+                    self._save(wait=last)
                     saved_at = time.perf_counter()
                 at.seconds += time.perf_counter() - began
                 self.progress.advance(at.update / total, self._steps() / at.seconds)
-                if stop:
+                if last:
                     return
 
     def _advance(self, updates: int) -> None:
+        """Run a chunk, and write the reports that fall within it."""
+        at, first = self.position, self.position.update
         self.stored, rows, finite = self.programs.run(self.stored, updates)
-        if np.any(rows.get("no_legal_action", 0)):
-            raise no_legal_action(self.problem.env, f"on {rows['no_legal_action'].sum():.0f} steps")
-        self._check_finite(rows, finite, updates)
-        self.position.update += updates
-        self.position.sums = window.add(self.position.sums, rows)
+        self._check(rows, finite)
+        lines: list[dict[str, Any]] = []
+        for end in sorted(
+            {u for u in self._reports if 0 < u - first < updates} | {first + updates}
+        ):
+            at.sums = window.add(at.sums, rows.values[:, at.update - first : end - first])
+            at.update = end
+            if end in self._reports:
+                lines += self._report(rows.replace(values=at.sums))
+                at.sums = None
+        at.metrics_size = self.folder.append_metrics(lines)
 
-    def _check_finite(self, rows: Metrics, finite: np.ndarray, updates: int) -> None:
-        faults = [(updates - 1, seed, "the policy") for seed in np.flatnonzero(~finite)]
-        for name, values in trees.by_path(rows).items():
-            faults += [(row, seed, name) for seed, row, *_ in np.argwhere(~np.isfinite(values))]
-        if not faults:
+    def _check(self, rows: window.Packed, finite: np.ndarray) -> None:
+        named = rows.named()
+        if stuck := np.sum(named.get("no_legal_action", 0)):
+            raise no_legal_action(self.problem.env, f"on {stuck:.0f} steps")
+        broken = ~np.isfinite(rows.values).all(axis=-1)
+        broken[:, -1] |= ~finite
+        if not broken.any():
             return
-        row, seed, _ = min(faults)
-        names = sorted({name for *where, name in faults if where == [row, seed]})
-        update, saved = self.position.update + row + 1, self.folder.checkpoints(self.name)
+        row, seed = np.argwhere(broken.T)[0]
+        names = [name for name, value in named.items() if not np.isfinite(value[seed, row]).all()]
+        update = self.position.update + row + 1
+        self._saver.wait()
         raise DivergedError(
-            f"{self.name} stopped at update {update} (step {update * self.learner.steps_per_update}) "
-            f"of seed {self.seeds[seed]}. Not finite: {', '.join(names)}. The last good checkpoint "
-            f"is {saved[0]}. Lower the learning rate, or look for NaN in the rewards and observations."
+            f"{self.name} stopped at update {update} (step {update * self.learner.steps_per_update})"
+            f" of seed {self.seeds[seed]}. Not finite: {', '.join(names) or 'the policy'}. "
+            "Lower the learning rate, or look for NaN in the rewards and observations. "
+            f"The last good checkpoint is {self.folder.checkpoints(self.name)[0]}"
         )
 
-    def _report(self) -> None:
-        at = self.position
-        figures = window.means(at.sums, self.problem.env.metrics)
-        where = {"update": at.update, "steps": at.update * self.learner.steps_per_update}
-        at.sums = {}
-        at.metrics_size = self.folder.append_metrics(
-            {"stage": self.name, "seed": seed, **where}
-            | {name: values[index].item() for name, values in figures.items()}
-            for index, seed in enumerate(self.seeds)
-        )
+    def _report(self, sums: window.Packed) -> list[dict[str, Any]]:
+        update, figures = self.position.update, window.means(sums, self.problem.episode_metrics)
         self.progress.show(figures)
+        where = {"update": update, "steps": update * self.learner.steps_per_update}
+        by_seed = zip(self.seeds, *(values.tolist() for values in figures.values()), strict=True)
+        return [
+            {"stage": self.name, "seed": seed, **where, **dict(zip(figures, values, strict=True))}
+            for seed, *values in by_seed
+        ]
 
     def _policies(self) -> Policy:
         return self.programs.placement.fetch(self.learner.policy(self.stored.arrays))
@@ -160,13 +167,22 @@ class StageLoop:
         return self.position.update * self.learner.steps_per_update * len(self.seeds)
 
     def _snapshot(self) -> dict[str, Any]:
-        return {"state": self.programs.placement.fetch(self.stored.arrays), "best": self.best}
+        state = self.programs.placement.fetch(self.stored.arrays)
+        return {"state": state, "best": jax.tree.map(np.array, self.best)}
 
-    def _save(self) -> None:
-        at = self.position
-        notes = vars(at) | {"sums": {name: total.tolist() for name, total in at.sums.items()}}
-        checkpoints.save(self.folder.checkpoint(self.name, at.update), self._snapshot(), notes)
-        self.folder.prune(self.name, at.update)
+    def _save(self, *, wait: bool) -> None:
+        at, update = self.position, self.position.update
+        notes = dataclasses.asdict(at) | {"sums": None if at.sums is None else at.sums.tolist()}
+        self._saver.wait()  # so that only one copy of the state is held
+        snapshot = self._snapshot()
+
+        def write() -> None:
+            checkpoints.save(self.folder.checkpoint(self.name, update), snapshot, notes)
+            self.folder.prune(self.name, update)
+
+        self._saver.start(write)
+        if wait:
+            self._saver.wait()
 
     def _restore(self, metrics_size: int) -> None:
         self.stored: Stored = self.programs.start()
@@ -183,11 +199,10 @@ class StageLoop:
                 arrays=self.programs.placement.deal(snapshot["state"])
             )
             self.best = jax.tree.map(np.array, snapshot["best"])
-            sums = {name: np.array(total) for name, total in notes["sums"].items()}
-            self.position = Position(**notes | {"sums": sums})
+            self.position = Position(**notes | {"sums": notes["sums"] and np.array(notes["sums"])})
             break
         else:
-            self._save()
+            self._save(wait=True)
         self.position.metrics_size = self.folder.rewind_metrics(self.position.metrics_size)
 
     def _result(self) -> StageResult:

@@ -35,6 +35,9 @@ class Problem:
         totals = {name: np.ones(count.shape[1:]) for name, count in shapes.items()}
         return list({"return": None, **self.env.metrics(totals)})
 
+    def episode_metrics(self, totals: Any) -> dict[str, Any]:
+        return self.env.metrics(totals)
+
     def policy_spec(self, network: NetworkSettings) -> PolicySpec:
         """Read off the shapes that the environment really produces, compiling nothing."""
 

@@ -9,14 +9,14 @@ import numpy as np
 from flax import struct
 
 from jaxrl.core import trees
-from jaxrl.core.descent import Metrics
 from jaxrl.core.keys import Stream, key_for
 from jaxrl.learners.base import Learner
 from jaxrl.policies.policy import Policy, PolicySpec
 from jaxrl.runs.placement import Placement
+from jaxrl.runs.window import Packed
 
 # A chunk returns this many rows of metrics, however few updates it runs and however long the run.
-MAX_CHUNK = 128
+MAX_CHUNK = 512
 
 
 @struct.dataclass
@@ -63,22 +63,22 @@ def _start(learner: Learner, origin: Origin) -> Stored:
 
 
 @jax.jit
-def _update(learner: Learner, stored: Stored) -> tuple[Stored, Metrics]:
+def _update(learner: Learner, stored: Stored) -> tuple[Stored, Packed]:
     state, metrics = learner.update(stored.state())
-    return Stored.of(state), jax.tree.map(lambda value: jnp.asarray(value, jnp.float32), metrics)
+    return Stored.of(state), Packed.of(metrics)
 
 
-def _chunk(shared: tuple[Learner, jax.Array], stored: Stored) -> tuple[Stored, Metrics, jax.Array]:
+def _chunk(shared: tuple[Learner, jax.Array], stored: Stored) -> tuple[Stored, Packed, jax.Array]:
     learner, updates = shared
 
-    def body(row: jax.Array, loop: tuple[Stored, Metrics]) -> tuple[Stored, Metrics]:
+    def body(row: jax.Array, loop: tuple[Stored, jax.Array]) -> tuple[Stored, jax.Array]:
         stored, metrics = _update(learner, loop[0])
-        return stored, jax.tree.map(lambda rows, new: rows.at[row].set(new), loop[1], metrics)
+        return stored, loop[1].at[row].set(metrics.values)
 
-    shapes = _update.eval_shape(learner, stored)[1]
-    rows = jax.tree.map(lambda metric: jnp.zeros((MAX_CHUNK, *metric.shape), metric.dtype), shapes)
+    example = _update.eval_shape(learner, stored)[1]
+    rows = jnp.zeros((MAX_CHUNK, *example.values.shape), jnp.float32)
     stored, rows = jax.lax.fori_loop(0, updates, body, (stored, rows))
-    return stored, rows, trees.all_finite(learner.policy(stored.arrays))
+    return stored, example.replace(values=rows), trees.all_finite(learner.policy(stored.arrays))
 
 
 class Programs:
@@ -98,13 +98,13 @@ class Programs:
     def start(self) -> Stored:
         return self._start(self._learner, self._origin)
 
-    def run(self, stored: Stored, updates: int) -> tuple[Stored, Metrics, np.ndarray]:
+    def run(self, stored: Stored, updates: int) -> tuple[Stored, Packed, np.ndarray]:
         """Run up to MAX_CHUNK updates. `stored` is donated.
 
         Returns:
-            The new state; host metrics `[seeds, updates, ...]`; and whether each seed's policy is
+            The new state; host metrics `[seeds, updates, M]`; and whether each seed's policy is
             still finite.
         """
         stored, *results = self._chunk((self._learner, np.int32(updates)), stored)
         rows, finite = self.placement.fetch(results)
-        return stored, jax.tree.map(lambda metric: metric[:, :updates], rows), finite
+        return stored, rows.replace(values=rows.values[:, :updates]), finite

@@ -13,7 +13,7 @@ from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.settings import Count, Settings, Weight, validate
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.runs import catalogue
-from jaxrl.runs.stages import STAGES
+from jaxrl.runs.stages import STAGES, check_order
 
 MAX_SEEDS = 16_384
 
@@ -126,6 +126,7 @@ def _validate(document: dict[str, Any]) -> Recipe:
             raise UserError(f"'stages' names the unknown stage '{name}'. {suggest(name, STAGES)}")
         if outline.stages.count(name) > 1:
             raise UserError(f"'stages' names '{name}' more than once.")
+    check_order(outline.stages)
     if data := document.get("env", {}).get("data"):
         # A run must find its data again from any working directory.
         document["env"]["data"] = str(Path(str(data)).expanduser().resolve())

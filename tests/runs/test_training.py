@@ -1,0 +1,230 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import jax
+import numpy as np
+import probes
+import pytest
+
+import jaxrl
+from jaxrl.runs import checkpoints, loop, programs
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.saved import StageResult
+
+RECIPE = {
+    "stages": ["bc", "ppo"],
+    "env": {"name": "ProbeCue", "offset": 100.0},
+    "network": {"hidden": [16]},
+    "bc": {"teacher_steps": 512, "epochs": 2, "batch_size": 64, "learning_rate": 0.02},
+    "ppo": {
+        "total_steps": 40 * 160,
+        "num_envs": 16,
+        "num_steps": 10,
+        "num_minibatches": 2,
+        "learning_rate": 0.02,
+        "warmup_updates": 4,
+    },
+    "evaluation": {"episodes": 50, "validations": 4, "validation_episodes": 20},
+    "run": {"reports": 10},
+}
+OBS = {"cue": np.eye(3, dtype=np.float32) + 100, "nothing": np.zeros((3, 0), np.float32)}
+MASK = np.roll(~np.eye(3, dtype=bool), 2, axis=1)
+
+
+def train(out, seeds=1, **overrides):
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    return jaxrl.train(RECIPE, out=out, seeds=seeds, overrides=overrides, progress=False)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("one"))
+
+
+@pytest.fixture(scope="module")
+def three_seeds(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("three"), seeds=3)
+
+
+def final_state(path):
+    return checkpoints.load(RunFolder.open(path).checkpoints("ppo")[0])[0]
+
+
+def assert_same_run(path, expected):
+    chex.assert_trees_all_equal(final_state(path), final_state(expected.path))
+    assert (path / "metrics.jsonl").read_text() == (expected.path / "metrics.jsonl").read_text()
+    assert json.loads((path / "summary.json").read_text())["results"] == expected.results
+
+
+def interrupt_at(monkeypatch, stage, update):
+    advance = loop.StageLoop._advance
+
+    def advance_then_signal(self, updates):
+        advance(self, updates)
+        if (self.name, self.position.update) == (stage, update):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(loop.StageLoop, "_advance", advance_then_signal)
+
+
+def test_ppo_beats_the_teacher_that_bc_cloned(run):
+    means = {name: figures["return"]["mean"] for name, figures in run.results.items()}
+    assert (means["teacher"], means["bc"], means["ppo"]) == (5, 5, 10)
+    assert run.summary["gains"]["ppo"]["teacher"]["beats"]
+    assert not run.summary["gains"]["bc"]["teacher"]["beats"]
+    assert all(figures["cheat"]["mean"] == 0 for figures in run.results.values())
+
+
+def test_the_run_folder(run):
+    assert run.summary["format"] == 1
+    assert run.summary["stages"]["ppo"]["steps"] == 6400
+    assert {"steps_per_second", "compile_seconds"} <= set(run.summary["stages"]["bc"])
+    assert (run.path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    lines = RunFolder.open(run.path).read_metrics()
+    assert [line["update"] for line in lines] == [1, 2, *range(4, 41, 4)]
+    assert lines[2]["length"] == 5 and lines[2]["episodes"] == 128
+
+
+def test_a_moved_run_loads_with_its_normaliser(run, tmp_path, monkeypatch):
+    shutil.copytree(run.path, tmp_path / "copy")
+    monkeypatch.chdir(tmp_path)
+    assert jaxrl.load("copy").act(OBS, MASK).tolist() == [1, 2, 0]
+    assert jaxrl.load("copy/../copy", stage="bc").act(OBS, MASK).tolist() == [0, 1, 2]
+    with pytest.raises(jaxrl.UserError, match="seeds 0 to 0, not 4"):
+        jaxrl.load("copy", seed=4)
+
+
+def test_evaluate_repeats_the_summary_and_takes_more_episodes(run):
+    assert jaxrl.evaluate(run.path) == run.summary
+    assert jaxrl.evaluate(run.path, episodes=300)["episodes"] == 300
+
+
+def test_a_seed_trains_the_same_alone_on_paired_cores_and_among_others(run, three_seeds):
+    alone, together = final_state(run.path), final_state(three_seeds.path)
+    kernel = "state.actor.params.mlp.Dense_0.kernel"
+    assert together[kernel].shape[0] == 3
+    np.testing.assert_allclose(together[kernel][0], alone[kernel][0], atol=2e-3)
+    assert np.abs(together[kernel][1] - together[kernel][2]).max() > 0.1
+    assert three_seeds.summary["stages"]["ppo"]["steps"] == 3 * 6400
+    assert len(set(three_seeds.summary["per_seed"]["random"]["return"])) == 3
+
+
+def test_load_says_which_seed_it_took(three_seeds, caplog):
+    best = three_seeds.summary["stages"]["ppo"]["best_seed"]
+    policy = jaxrl.load(three_seeds.path)
+    assert f"seed {best}" in caplog.text
+    chex.assert_trees_all_equal(policy, jaxrl.load(three_seeds.path, seed=best))
+
+
+def test_the_best_policy_on_validation_is_kept(tmp_path, monkeypatch):
+    merits, seen = iter([1, 3, 2, 0]), []
+    monkeypatch.setattr(
+        "jaxrl.runs.judging.validation_merit",
+        lambda *arguments: seen.append(arguments[-1]) or (next(merits),),
+    )
+    run = train(tmp_path)
+    assert run.summary["stages"]["ppo"]["selected_updates"] == [22]
+    chex.assert_trees_all_equal(jaxrl.load(run.path), seen[1])
+
+
+def test_chunk_size_changes_nothing(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+    assert_same_run(train(tmp_path).path, run)
+
+
+def test_a_longer_run_with_other_rates_compiles_nothing_and_logs_no_more(run, tmp_path, caplog):
+    with jax.log_compiles():
+        longer = train(tmp_path, ppo__total_steps=64_000, ppo__learning_rate=0.01)
+    assert "Compiling" not in caplog.text
+    assert len(RunFolder.open(longer.path).read_metrics()) == 12
+
+
+@pytest.mark.parametrize(("stage", "update"), [("bc", 1), ("bc", 2), ("ppo", 23), ("ppo", 40)])
+def test_an_interrupted_run_resumes_exactly(run, tmp_path, monkeypatch, stage, update):
+    with monkeypatch.context() as patch:
+        interrupt_at(patch, stage, update)
+        with pytest.raises(KeyboardInterrupt, match="jaxrl resume"):
+            train(tmp_path)
+    assert (tmp_path / "metrics.jsonl").read_text()
+    with pytest.raises(jaxrl.UserError, match="jaxrl resume"):
+        jaxrl.load(tmp_path)
+    assert_same_run(jaxrl.resume(tmp_path, progress=False).path, run)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(run, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, "ppo", 24)
+        train(tmp_path, run__checkpoint_seconds=0)
+    newest, _ = RunFolder.open(tmp_path).checkpoints("ppo")
+    shutil.rmtree(newest / "state")
+    assert_same_run(jaxrl.resume(tmp_path, progress=False).path, run)
+    assert "damaged" in caplog.text
+
+
+def test_a_new_process_finishes_the_run_exactly(run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, "ppo", 20)
+        train(tmp_path)
+    code = "import sys, conftest, jaxrl, probes; jaxrl.resume(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, tmp_path], cwd=Path(probes.__file__).parent)
+    assert_same_run(tmp_path, run)
+
+
+def test_a_run_that_turns_non_finite_stops_and_keeps_a_good_checkpoint(tmp_path):
+    with pytest.raises(
+        jaxrl.DivergedError, match=r"ppo stopped at update 7 \(step 1120\) of seed 0"
+    ):
+        train(tmp_path, env__nan_from=65, run__checkpoint_seconds=0)
+    chex.assert_tree_all_finite(final_state(tmp_path))
+    assert not (tmp_path / "summary.json").exists()
+
+
+def test_an_empty_mask_in_training_is_reported(tmp_path):
+    with pytest.raises(jaxrl.UserError, match="no legal action on"):
+        train(tmp_path, env__stuck_from=200)
+
+
+def test_a_folder_in_use_is_left_untouched(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for out, message in [(run.path, "already holds a run"), (tmp_path, "not an empty folder")]:
+        before = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+        with pytest.raises(jaxrl.UserError, match=message):
+            train(out)
+        assert before == {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+
+
+def test_two_processes_cannot_write_one_run(run, tmp_path):
+    shutil.copy(run.path / "recipe.toml", tmp_path)
+    with RunFolder(tmp_path).writing(), pytest.raises(jaxrl.UserError, match="Another process"):
+        jaxrl.resume(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"env__teacher_shift": 2}, "illegal action"),
+        ({"env__name": "ProbeCounter"}, "no teacher"),
+        ({"evaluation__select_by": "retrun"}, "Did you mean 'return'"),
+    ],
+)
+def test_a_refused_run_leaves_no_folder(tmp_path, overrides, message, monkeypatch):
+    monkeypatch.delattr(programs, "_start")
+    with pytest.raises(jaxrl.UserError, match=message):
+        train(tmp_path / "out", **overrides)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_newer_format_is_refused_by_name(run, tmp_path, monkeypatch):
+    result = StageResult.load(run.path / "policies" / "ppo")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT", 2)
+        result.save(tmp_path / "future")
+    with pytest.raises(jaxrl.UserError, match="has format 2"):
+        StageResult.load(tmp_path / "future")
