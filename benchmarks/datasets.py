@@ -47,7 +47,7 @@ def write(path: Path, rows: int) -> None:
 
 def table(path: Path, rows: int) -> None:
     rng = np.random.default_rng(0)
-    columns = {name: rng.standard_normal(rows, np.float32) for name in "abcd"}
+    columns: dict[str, object] = {name: rng.standard_normal(rows, np.float32) for name in "abcd"}
     columns |= {
         "episode": np.arange(rows) // 50,
         "action": pa.array(["allow", "review", "block"]).take(rng.integers(3, size=rows)),

@@ -35,7 +35,9 @@ class EpsilonMixture(Actor):
             probs = jax.nn.one_hot(action, self.actions.size)
         uniform = Categorical.from_logits(jnp.zeros_like(probs), mask).probs
         # No mask here: a rule's illegal choice must come to light, not be quietly dropped.
-        mixture = Categorical(jnp.log((1 - self.epsilon) * probs + self.epsilon * uniform))
+        mixture = Categorical.from_logits(
+            jnp.log((1 - self.epsilon) * probs + self.epsilon * uniform)
+        )
         action = mixture.sample(noise)
         return carry, action, jnp.minimum(mixture.log_prob(action), 0.0)
 

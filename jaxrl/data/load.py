@@ -52,7 +52,8 @@ def load_dataset(
     if np.isnan(data.propensity).any():
         return data
     log_prob = np.log(data.propensity).astype(np.float32)
-    return dataclasses.replace(data, transitions=data.transitions.replace(log_prob=log_prob))
+    steps = dataclasses.replace(data.transitions, log_prob=log_prob)
+    return dataclasses.replace(data, transitions=steps)
 
 
 def resolve_path(name: str) -> Path:

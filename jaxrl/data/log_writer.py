@@ -1,5 +1,6 @@
 """Writes rollouts as a decision log: ReAgent's pre-timeline rows, with their true endings."""
 
+import dataclasses
 import datetime
 import gzip
 import json
@@ -80,7 +81,7 @@ class DecisionLog:
 
     def write(self, transitions: Transitions) -> None:
         """Append `[T, lanes]` steps, each lane going on from the last call."""
-        steps = jax.tree.map(np.asarray, transitions.replace(counts=None))
+        steps = jax.tree.map(np.asarray, dataclasses.replace(transitions, counts=None))
         if not steps.reward.size:
             return
         if not len(self._count):

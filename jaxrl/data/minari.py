@@ -180,7 +180,7 @@ def _states(values: np.ndarray, shape: tuple[int, ...], where: str) -> np.ndarra
 
         try:
             frames = [Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]) for row in values]
-            values = np.stack(frames).reshape(len(values), *shape)
+            values = np.array(frames).reshape(len(values), *shape)
         except (OSError, ValueError, TypeError):
             raise UserError(
                 f"{where}: an observation lacks the metadata's shape {shape}."

@@ -183,7 +183,7 @@ def _amounts(
         raise UserError(
             "'dataset.mask' is for choices, and this action is continuous. Set it to \"\"."
         )
-    axes = {}
+    axes: dict[str, np.ndarray] = {}
     for name in _named(settings, "action"):
         values = table.numbers(name, np.float32)[line.row]
         axes |= (
