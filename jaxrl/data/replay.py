@@ -1,5 +1,6 @@
 """A ring buffer of transitions."""
 
+import dataclasses
 import math
 import os
 from typing import Any
@@ -65,9 +66,9 @@ class Replay:
                 wrap_negative_indices=False,
             )
 
-        new = new.replace(**{name: None for name, kept in vars(self.rows).items() if kept is None})
+        absent = {name: None for name, kept in vars(self.rows).items() if kept is None}
         return Replay(
-            rows=jax.tree.map(write, self.rows, new),
+            rows=jax.tree.map(write, self.rows, dataclasses.replace(new, **absent)),
             cursor=(self.cursor + count) % self.capacity,
             size=jnp.minimum(self.size + count, self.capacity),
         )

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from jaxrl.core.actions import Discrete
 from jaxrl.core.descent import Metrics
@@ -54,6 +55,8 @@ def _pick(values: jax.Array, action: jax.Array) -> jax.Array:
 
 class DQN(OffPolicy):
     """The policy is the Q-network, and the agent's extras are its target network."""
+
+    actions: Discrete = struct.field(pytree_node=False)
 
     head: ClassVar[str] = "q"
 

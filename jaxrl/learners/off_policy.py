@@ -1,5 +1,6 @@
 """What DQN and SAC share: acting, the replay buffer, the unit of value and the warm start."""
 
+import dataclasses
 import functools
 from typing import Any, Self
 
@@ -24,8 +25,7 @@ from jaxrl.policies.exploration import Handover
 from jaxrl.policies.policy import Policy
 
 
-@struct.dataclass
-class Agent:
+class Agent(struct.PyTreeNode):
     """What the hook trains.
 
     Attributes:
@@ -39,8 +39,7 @@ class Agent:
     rewards: Moments
 
 
-@struct.dataclass
-class OffPolicyState:
+class OffPolicyState(struct.PyTreeNode):
     """`policy` holds only the normaliser. `guide` is an earlier stage's policy, if any."""
 
     key: jax.Array
@@ -263,4 +262,4 @@ class OffPolicy(Learner):
 
     def _example(self) -> Transitions:
         step = hooks.example_step(self.env, self.env_params, Uniform(self.actions))
-        return step.replace(counts=None)
+        return dataclasses.replace(step, counts=None)

@@ -53,6 +53,8 @@ class SAC(OffPolicy):
     the environment's units do not matter.
     """
 
+    actions: Continuous = struct.field(pytree_node=False)
+
     head: ClassVar[str] = "squashed_gaussian"
     uses_pairs: ClassVar[bool] = True
 
@@ -127,7 +129,7 @@ class SAC(OffPolicy):
             future -= jnp.exp(critics.log_temperature) * log_prob
             target = batch.reward + batch.discount * future
             values = twin_values(policy, params, batch.features, self._to_unit(batch.action))
-            error = sum(0.5 * jnp.square(value - target) for value in values).mean()
+            error = 0.5 * ((values[0] - target) ** 2 + (values[1] - target) ** 2).mean()
             return error, {"loss": error, "value": values[0].mean()}
 
         return self.fit(state, critics.online, loss, (batches, noise))
