@@ -6,14 +6,21 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from .processes import inherited
+
 # An installed plugin, and the extra of JAX that brings it.
 ACCELERATOR_EXTRAS = {"jax-cuda12-plugin": "cuda12", "jax-cuda13-plugin": "cuda13", "libtpu": "tpu"}
 
-# The packages whose versions are recorded, and what is imported once before anything is timed.
+# The packages whose versions are recorded.
 RECORDED = {
     "jaxrl": ("jaxrl", "jax", "flax", "optax", "gymnax"),
     "rejax": ("rejax", "jax", "flax", "optax", "gymnax"),
     "torch": ("stable_baselines3", "sb3_contrib", "torch", "gymnasium"),
+}
+# What a run imports late.
+IMPORTED_LATE = {
+    "jaxrl": ("jaxrl.cli.main", "jaxrl.runs.training", "orbax.checkpoint", "matplotlib.figure"),
+    "torch": ("torch._dynamo",),
 }
 
 
@@ -49,10 +56,12 @@ def interpreter(environment: str, folder: Path) -> Path:
 
 
 def versions(environment: str, python: Path) -> dict[str, str]:
-    """Also imports each package, so that no timed run is the first to read it from disk."""
+    """Also imports each package, so that no timed run is the first to read and byte-compile it."""
     names = RECORDED[environment]
+    modules = ", ".join(names + IMPORTED_LATE.get(environment, ()))
     program = (
-        f"import json, importlib.metadata as m, {', '.join(names)};"
+        f"import json, importlib.metadata as m, {modules};"
         f"print(json.dumps({{name: m.version(name) for name in {names}}}))"
     )
-    return json.loads(subprocess.check_output([python, "-c", program]).splitlines()[-1])
+    printed = subprocess.check_output([python, "-c", program], env=inherited())
+    return json.loads(printed.splitlines()[-1])

@@ -17,7 +17,8 @@ from .contenders import Contender
 from .job import Job, Timing
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
-INHERITED_CACHE = ("JAX_COMPILATION_CACHE", "JAX_PERSISTENT_CACHE")
+# A library without bytecode on disk would spend seconds of every process on its imports.
+NOT_INHERITED = ("JAX_COMPILATION_CACHE", "JAX_PERSISTENT_CACHE", "PYTHONDONTWRITEBYTECODE")
 # For environments whose data comes from jaxrl: the module that saves it in a peer's folder.
 EXPORTERS, EXPORTED = {"moderation-classic": "export_threads"}, "tables.npz"
 
@@ -26,13 +27,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def inherited() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if not key.startswith(NOT_INHERITED)}
+
+
 def variables(cache: Path) -> dict[str, str]:
     """A worker's environment variables, in which `cache` is the only compilation cache."""
-    kept = {key: value for key, value in os.environ.items() if not key.startswith(INHERITED_CACHE)}
     # Matplotlib's list of fonts also lives under XDG_CACHE_HOME, but it is no compiled program.
     fonts = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "matplotlib"
     ours = {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(BENCHMARKS)}
-    return {"MPLCONFIGDIR": str(fonts)} | kept | ours
+    return {"MPLCONFIGDIR": str(fonts)} | inherited() | ours
 
 
 def ask(python: Path, module: str, *arguments: str) -> str:

@@ -50,7 +50,7 @@ class Workload:
         scored_steps: One seed's steps in the run of 8 seeds that gives the final score, if any.
         scored_by: Another workload whose seeds give the final score.
         goal: Makes it a race of whole processes to this return. Its steps are never scaled.
-        tuned: Changes to `settings` for each environment's library. For a race only.
+        tuned: Each library's changes to `settings` and `network`, by environment. For a race only.
         grows: What an accelerator multiplies.
         on_request: It runs only when `--only` names it.
     """
@@ -90,7 +90,9 @@ class Workload:
     def job(self, contender: str, *, scale: float = 1, seed: int = 0, scored: bool = False) -> Job:
         """A timed run or, if `scored`, the run of many seeds that gives the final score."""
         who = CONTENDERS[contender]
-        settings = self.settings | self.tuned.get(who.environment, {})
+        tuned = self.tuned.get(who.environment, {})
+        network = {key: tuned.get(key, value) for key, value in self.network.items()}
+        settings = self.settings | {key: tuned[key] for key in tuned if key not in network}
         steps = self.steps
         if scored:
             steps = self.scored_steps or steps
@@ -102,7 +104,7 @@ class Workload:
         fewest = settings.get("burn_in", 0) // update + 1
         return Job(
             env=self.env,
-            network=self.network,
+            network=network,
             stage=self.stage,
             settings=settings | {"total_steps": max(round(steps / update), fewest) * update},
             seed=seed,
@@ -199,6 +201,21 @@ WORKLOADS = {
         stage="sac",
         network=NETWORK | {"activation": "relu"},
         scored_steps=20_480,
+    ),
+    # README.md records the search behind these settings.
+    "solve": Workload(
+        CARTPOLE,
+        (4, 2),
+        ppo(16, 64, 4, learning_rate=3e-3, entropy_weight=0.0),
+        51_200,
+        ("command", "rejax", "command-warm", "sb3", "rejax-warm"),
+        network=NETWORK | {"normalise_observations": True},
+        recipe="cartpole",
+        goal=475,
+        tuned={
+            "torch": ppo(8, 32, 1, epochs=8, gamma=0.98, gae_lambda=0.8, learning_rate=3e-3)
+            | {"entropy_weight": 0.0, "normalise_observations": False, "total_steps": 20_480},
+        },
     ),
     "memory-1x": WIDE.but(contenders=("jaxrl",), steps=327_680),
     "memory-10x": WIDE.but(contenders=("jaxrl",), steps=3_276_800),

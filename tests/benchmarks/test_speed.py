@@ -66,10 +66,11 @@ def test_only_takes_patterns_and_refuses_what_matches_nothing():
         schedule.select(WORKLOADS, ["help", "rejax"])
 
 
-def test_a_worker_inherits_no_compilation_cache(monkeypatch, tmp_path):
+def test_a_worker_inherits_no_compilation_cache_and_may_keep_bytecode(monkeypatch, tmp_path):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "elsewhere")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     variables = processes.variables(tmp_path)
-    assert "JAX_COMPILATION_CACHE_DIR" not in variables
+    assert not {"JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"} & set(variables)
     assert variables["XDG_CACHE_HOME"] == str(tmp_path)
 
 
