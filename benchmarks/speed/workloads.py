@@ -213,8 +213,8 @@ WORKLOADS = {
         recipe="cartpole",
         goal=475,
         tuned={
-            "torch": ppo(8, 32, 1, epochs=8, gamma=0.98, gae_lambda=0.8, learning_rate=3e-3)
-            | {"entropy_weight": 0.0, "normalise_observations": False, "total_steps": 20_480},
+            "torch": ppo(8, 32, 1, epochs=20, gamma=0.98, gae_lambda=0.8)
+            | {"entropy_weight": 0.0, "normalise_observations": False, "total_steps": 25_600},
         },
     ),
     "memory-1x": WIDE.but(contenders=("jaxrl",), steps=327_680),
