@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from jaxrl.env.base import Environment
     from jaxrl.env.registry import make
     from jaxrl.policies.policy import Policy
+    from jaxrl.runs.collect import collect
+    from jaxrl.runs.estimate import estimate
     from jaxrl.runs.machine import setup
     from jaxrl.runs.saved import load
     from jaxrl.runs.training import Run, evaluate, resume, train
@@ -21,6 +23,8 @@ _HOMES = {
     "Policy": "policies.policy",
     "Run": "runs.training",
     "UserError": "core.errors",
+    "collect": "runs.collect",
+    "estimate": "runs.estimate",
     "evaluate": "runs.training",
     "load": "runs.saved",
     "make": "env.registry",
@@ -34,6 +38,8 @@ __all__ = [
     "Policy",
     "Run",
     "UserError",
+    "collect",
+    "estimate",
     "evaluate",
     "load",
     "make",

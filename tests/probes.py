@@ -21,6 +21,7 @@ class Params:
     ends_at: int = 1_000_000
     reward_scale: float = 1.0
     offset: float = 0.0
+    clock: float = 1.0
     nan_from: int = 1_000_000
     stuck_from: int = 1_000_000
     teacher_shift: int = 0
@@ -45,7 +46,7 @@ class Counter(jaxrl.Environment):
         return spaces.Discrete(3)
 
     def get_obs(self, state, params):
-        return jnp.float32(state.time)[None]
+        return params.clock * jnp.float32(state.time)[None]
 
     def reset_env(self, key, params):
         state = State(jnp.int32(0), jax.random.randint(key, (), 0, 3), jnp.int32(0))

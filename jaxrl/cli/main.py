@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
-from jaxrl.cli import runs
+from jaxrl.cli import collect, estimate, runs
 from jaxrl.core.errors import DivergedError, UserError
 
 
@@ -17,7 +17,8 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=metadata.version("jaxrl"))
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    runs.add_commands(commands)
+    for module in (runs, collect, estimate):
+        module.add_commands(commands)
     for entry in metadata.entry_points(group="jaxrl.commands"):
         entry.load()(commands)
     return root

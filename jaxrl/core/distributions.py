@@ -65,7 +65,7 @@ class Categorical:
         return jnp.argmax(self.logits, axis=-1)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
-        return _pick(self.logits, action) - jnp.log(self.total)
+        return pick(self.logits, action) - jnp.log(self.total)
 
     def entropy(self) -> jax.Array:
         return jnp.log(self.total) - (self.weights * self.logits).sum(axis=-1) / self.total
@@ -75,7 +75,7 @@ class Categorical:
         return (self.probs * (self.log_probs - other.log_probs)).sum(axis=-1)
 
 
-def _pick(values: jax.Array, index: jax.Array) -> jax.Array:
+def pick(values: jax.Array, index: jax.Array) -> jax.Array:
     """`values[..., index]` as a select, which fuses and whose gradient needs no scatter."""
     return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
 
@@ -95,7 +95,7 @@ def _invert(weights: jax.Array, share: jax.Array) -> tuple[jax.Array, jax.Array]
     cumulative = jnp.where(weights > 0, jnp.cumsum(weights, axis=-1), -1.0)
     target = share * cumulative.max(axis=-1)
     index = jnp.argmax(cumulative >= target[..., None], axis=-1)
-    within = 1 - (_pick(cumulative, index) - target) / _pick(weights, index)
+    within = 1 - (pick(cumulative, index) - target) / pick(weights, index)
     return index, jnp.clip(within, 0, 1)
 
 

@@ -32,7 +32,7 @@ def pseudo_values(
     episodes' own totals; for a rate or a ratio they can be treated just the same, in intervals
     and in paired differences.
     """
-    count = len(totals["return"])
+    count = len(next(iter(totals.values())))
     means = {name: total.mean(axis=0) for name, total in totals.items()}
     without_each = {
         name: means[name] + (means[name] - total) / max(count - 1, 1)

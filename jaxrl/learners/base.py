@@ -35,6 +35,9 @@ class Learner(struct.PyTreeNode):
         """How many updates go by before the policy starts to change."""
         return 0
 
+    def check_memory(self, seeds: int) -> None:
+        """Refuse, before anything is compiled, a state too large to hold for so many seeds."""
+
     def init(self, key: jax.Array, policy: Policy) -> Any:
         """The state that starts from `policy`, be it new or an earlier stage's result."""
         raise NotImplementedError

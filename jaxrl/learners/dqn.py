@@ -8,6 +8,7 @@ from flax import struct
 
 from jaxrl.core.actions import Discrete
 from jaxrl.core.descent import Metrics
+from jaxrl.core.distributions import pick
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Fraction
 from jaxrl.learners.off_policy import Agent, Batch, OffPolicy, OffPolicyState
@@ -37,20 +38,16 @@ def double_q(online: jax.Array, target: jax.Array, mask: jax.Array | None) -> ja
     """What `target` says of the legal action that `online` prefers. 0 if none is legal."""
     if mask is not None:
         online, target = jnp.where(mask, online, -jnp.inf), jnp.where(mask, target, 0.0)
-    return _pick(target, online.argmax(axis=-1))
+    return pick(target, online.argmax(axis=-1))
 
 
 def margin_loss(values: jax.Array, advice: jax.Array, mask: jax.Array | None) -> jax.Array:
     """How far the advised action is from leading the legal ones by MARGIN (Hester et al., 2018)."""
     rivals = values + jnp.where(advice[..., None] == jnp.arange(values.shape[-1]), 0.0, MARGIN)
-    advised = _pick(values, advice)
+    advised = pick(values, advice)
     if mask is not None:
         rivals = jnp.where(mask, rivals, advised[..., None])
     return rivals.max(axis=-1) - advised
-
-
-def _pick(values: jax.Array, action: jax.Array) -> jax.Array:
-    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
 
 
 class DQN(OffPolicy):
@@ -96,7 +93,7 @@ class DQN(OffPolicy):
                 batch.next_mask,
             )
             values = action_values(policy, params, batch.features)
-            value = _pick(values, batch.action)
+            value = pick(values, batch.action)
             error = value - jax.lax.stop_gradient(batch.reward + batch.discount * future)
             terms = {"q_loss": 0.5 * error**2, "q_value": value}
             total = terms["q_loss"]

@@ -48,6 +48,7 @@ class Lagrangian:
         steps: Transitions,
         *,
         learning_rate: chex.Numeric,
+        damping: chex.Numeric,
         margin: chex.Numeric,
     ) -> tuple["Lagrangian", jax.Array, Metrics]:
         """Learn from a rollout `[T, N]`, and return the penalty `[T, N]` of each of its steps."""
@@ -72,7 +73,9 @@ class Lagrangian:
             excess = _relative_excess(values[name], limit - margin * jnp.abs(limit))
             multipliers[name] = jnp.maximum(0, self.multipliers[name] + learning_rate * excess)
             slope = _unit_slope(slopes[name], ravel_pytree(squares)[0])
-            price += (multipliers[name][..., None] * slope).reshape(-1, len(price)).sum(axis=0)
+            # A multiplier alone only integrates, so it and the policy would circle the solution.
+            weight = jnp.maximum(0, multipliers[name] + damping * excess)
+            price += (weight[..., None] * slope).reshape(-1, len(price)).sum(axis=0)
         prices = unflatten(price * jnp.sqrt(squares["return"]))
         penalty = sum(
             (count * prices[name]).reshape(*steps.done.shape, -1).sum(axis=-1)

@@ -43,6 +43,7 @@ class PPOSettings(LearnerSettings):
     kl_weight: Weight = 0.1
     enforce_limits: bool = True
     multiplier_learning_rate: Positive = 0.02
+    multiplier_damping: Weight = 1.0
     limit_margin: Fraction = 0.05
 
     @property
@@ -170,6 +171,7 @@ class PPO(Learner):
                 self.limits,
                 steps,
                 learning_rate=self.settings.multiplier_learning_rate * self._warm(state),
+                damping=self.settings.multiplier_damping * self._warm(state),
                 margin=self.settings.limit_margin,
             )
             state = state.replace(lagrangian=lagrangian)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.errors import UserError
+from jaxrl.data.checks import illegal_rows
 from jaxrl.env import rollout
 from jaxrl.env.base import Environment
 from jaxrl.env.episodes import no_legal_action
@@ -51,11 +52,7 @@ def _check_actions(examples: Examples, actions: ActionSpec, who: str) -> None:
     shape = () if isinstance(actions, Discrete) else (actions.size,)
     if action.shape[1:] != shape:
         raise UserError(f"{who} gives actions of shape {action.shape[1:]}; they must be {shape}.")
-    if isinstance(actions, Discrete):
-        chosen = action[:, None] == np.arange(actions.size)
-        legal = (chosen if examples.mask is None else chosen & examples.mask).any(axis=-1)
-    else:
-        legal = np.isfinite(action).all(axis=-1)
+    legal = ~illegal_rows(action, examples.mask, actions)
     if not legal.all():
         row = np.argmin(legal)
         allowed = "" if examples.mask is None else f" (legal: {np.flatnonzero(examples.mask[row])})"

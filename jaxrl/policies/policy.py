@@ -14,6 +14,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.moments import Moments
 from jaxrl.core.settings import Settings
 from jaxrl.policies.actor import Actor, Decision
+from jaxrl.policies.columns import Columns
 from jaxrl.policies.heads import HEADS, Head, default_head
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.observations import ObservationSpec
@@ -28,6 +29,7 @@ class PolicySpec(Settings):
     Attributes:
         head: A key of HEADS, or None for the one that the action spec picks.
         masked: It was trained under action masks, so `act` refuses to go without one.
+        columns: How raw rows become observations, if it was trained on named columns.
     """
 
     # An action's bounds may be infinite.
@@ -38,6 +40,7 @@ class PolicySpec(Settings):
     network: NetworkSettings = NetworkSettings()
     head: str | None = None
     masked: bool = False
+    columns: Columns | None = None
 
     @property
     def module(self) -> Head:
@@ -98,6 +101,8 @@ class Policy(Actor):
 
         Args:
             obs: An observation as the environment makes it, with or without leading batch axes.
+                A policy trained on named columns also takes raw rows: a dict, a list of dicts or a
+                DataFrame. Its `decode` names the result.
             mask: `[..., actions]`, true where legal. Required if the policy was trained with one.
             key: A PRNG key to sample with.
         """
@@ -107,7 +112,20 @@ class Policy(Actor):
             mask = np.asarray(mask, bool)
             if mask.ndim == 0 or not mask.any(axis=-1).all():
                 raise UserError("The mask has a row with no legal action. True means legal.")
+        if self.spec.columns is not None and _holds_raw_rows(obs):
+            obs = self.spec.columns.encode(obs)
         return _act(self, self.spec.observations.as_arrays(obs), mask, key)
+
+    def decode(self, action: Any) -> Any:
+        """`act`'s result as the training data spelled it: a name, or a dict of a vector's axes."""
+        if self.spec.columns is None:
+            raise UserError("This policy was not trained on named columns, so it has no names.")
+        return self.spec.columns.decode(action)
+
+
+def _holds_raw_rows(obs: Any) -> bool:
+    first = obs[0] if isinstance(obs, list | tuple) and obs else obs
+    return hasattr(first, "keys")
 
 
 @jax.jit

@@ -14,13 +14,13 @@ import pydantic
 from jaxrl.core import trees
 from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.errors import UserError, suggest
-from jaxrl.core.keys import key_for
+from jaxrl.core.keys import Stream, key_for
 from jaxrl.core.settings import Count, Fraction, Settings, Weight, validate
 from jaxrl.data.dataset import describe_spec
-from jaxrl.data.exploration import EpsilonMixture, GaussianNoise
 from jaxrl.data.log_writer import DecisionLog, check_destination
 from jaxrl.env import registry, rollout
 from jaxrl.policies.actor import Actor, Uniform
+from jaxrl.policies.exploration import EpsilonGreedy, GaussianNoise
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.policy import Policy, PolicySpec
 from jaxrl.runs import catalogue, interruption, saved
@@ -29,7 +29,6 @@ from jaxrl.runs.problem import Problem
 
 log = logging.getLogger("jaxrl")
 
-STREAM = 50  # of keys, apart from all that a run trains or is tested on
 MAX_LANES = 256
 # The end of the log cuts one episode in each lane, so a lane must be many episodes long.
 EPISODES_PER_LANE = 8
@@ -101,7 +100,7 @@ def collect(
     lanes = count_lanes(options.steps, int(problem.params.max_steps_in_episode))
     length = options.steps // lanes
     chunk = min(length, max(1, CHUNK_NUMBERS // (lanes * (spec.observations.size + 4))))
-    start_key, play_key = jax.random.split(key_for(STREAM, options.seed))
+    start_key, play_key = jax.random.split(key_for(Stream.COLLECT, options.seed))
     state = _start(problem.env, problem.params, actor, start_key, lanes)
     prefix = _digest(actor, name, env_options, policy, options)
     file = DecisionLog(out, spec.actions, env=name, options=env_options, prefix=prefix)
@@ -180,7 +179,7 @@ def _exploring(actor: Actor, actions: ActionSpec, options: _Options) -> Actor:
     if not isinstance(actor, Policy) and not _is_deterministic(actor):
         raise UserError("This baseline explores in its own way. Drop --epsilon and --noise.")
     if isinstance(actions, Discrete):
-        return EpsilonMixture(actor, options.epsilon, actions)
+        return EpsilonGreedy(actor, options.epsilon, actions)
     return GaussianNoise(actor.greedy(), options.noise, actions)
 
 

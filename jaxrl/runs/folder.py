@@ -96,6 +96,14 @@ class RunFolder:
         return self.path / "summary.json"
 
     @property
+    def inputs(self) -> Path:
+        return self.path / "inputs.json"
+
+    @property
+    def fingerprints(self) -> Path:
+        return self.path / "fingerprints.npz"
+
+    @property
     def curves(self) -> Path:
         return self.path / "curves.png"
 

@@ -1,20 +1,31 @@
 """Validation and test scores of a run's policies."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from jaxrl.core.errors import UserError
 from jaxrl.core.keys import Stream, key_for
-from jaxrl.evaluation import simulated
+from jaxrl.evaluation import imitation, simulated
 from jaxrl.evaluation.comparison import compare
+from jaxrl.evaluation.intervals import student_t
 from jaxrl.policies.policy import Policy
 from jaxrl.runs.checkpoints import FORMAT
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import EvaluationSettings
 from jaxrl.runs.saved import StageResult
 
+if TYPE_CHECKING:
+    from jaxrl.data.dataset import Dataset
+
 
 def check_names(problem: Problem, settings: EvaluationSettings) -> None:
     """Refuse an unknown metric now, not after training."""
+    if problem.simulator is None:
+        if settings != EvaluationSettings():
+            raise UserError("The [evaluation] table is for runs with an environment. Remove it.")
+        return
     named = {
         "'evaluation.select_by'": [settings.select_by],
         "'evaluation.show'": settings.show,
@@ -29,6 +40,9 @@ def validation_merit(
     problem: Problem, settings: EvaluationSettings, policy: Policy
 ) -> tuple[float, ...]:
     """Every candidate of every seed plays the same validation episodes."""
+    if problem.simulator is None and problem.dataset is not None:
+        data = problem.dataset.validation
+        return (imitation.score(policy, data.transitions, data.episode)["log_likelihood"].mean(),)
     env, params = problem.env, problem.env.split(problem.params, "validation")
     key = key_for(Stream.VALIDATION)
     scores = simulated.score(env, params, policy, key, settings.validation_episodes)
@@ -38,9 +52,25 @@ def validation_merit(
 def summarise(
     problem: Problem, settings: EvaluationSettings, results: Mapping[str, StageResult]
 ) -> dict[str, Any]:
-    """Play the test episodes, which took no part in fitting or selection."""
-    env, params = problem.env, problem.env.split(problem.params, "test")
+    """Score on the test episodes, which took no part in fitting or selection."""
     seeds = next(iter(results.values())).seeds
+    if problem.simulator is None and problem.dataset is not None:
+        figures = _on_logged_episodes(problem.dataset.test, results)
+    else:
+        figures = _on_played_episodes(problem, settings, results, seeds)
+    stages = {
+        name: {**result.report, "best_seed": result.best_seed} for name, result in results.items()
+    }
+    return {"format": FORMAT, "seeds": seeds, "stages": stages, **figures}
+
+
+def _on_played_episodes(
+    problem: Problem,
+    settings: EvaluationSettings,
+    results: Mapping[str, StageResult],
+    seeds: list[int],
+) -> dict[str, Any]:
+    env, params = problem.env, problem.env.split(problem.params, "test")
     scores: dict[str, list[simulated.Scores]] = {}
     for seed in seeds:
         key = key_for(Stream.TEST, seed)
@@ -48,14 +78,46 @@ def summarise(
         for name, actor in {**problem.baselines, **trained}.items():
             played = simulated.score(env, params, actor, key, settings.episodes)
             scores.setdefault(name, []).append(played)
-    return {
-        "format": FORMAT,
-        "env": env.name,
-        "seeds": seeds,
-        "stages": {
-            stage: {**result.report, "best_seed": result.best_seed}
-            for stage, result in results.items()
-        },
-        **compare(scores, list(results), env.limits(params)),
-        "shown": list(settings.show),
+    figures = compare(scores, list(results), env.limits(params))
+    return {"env": env.name, **figures, "shown": list(settings.show)}
+
+
+def _on_logged_episodes(data: "Dataset", results: Mapping[str, StageResult]) -> dict[str, Any]:
+    """All seeds share these episodes, so their spread would hide the episodes' own luck.
+
+    The figures are therefore those of the seed that `load` takes, with intervals over episodes.
+    """
+    ((stage, result),) = results.items()
+    scores = {
+        seed: imitation.score(result.policy(seed), data.transitions, data.episode)
+        for seed in result.seeds
     }
+    own = {name: student_t(values)._asdict() for name, values in scores[result.best_seed].items()}
+    returns = data.returns[data.complete[data.starts] & ~np.isnan(data.returns)]
+    logged = {"return": student_t(returns)._asdict()} if len(returns) else {}
+    shown, estimate = list(own), _estimate(data, result.policy(result.best_seed))
+    if estimate.get("reliable"):
+        logged["return"] = estimate["logged"]
+        own["return"] = estimate["estimates"][estimate["recommended"]]
+    per_seed = {name: [scores[seed][name].mean() for seed in result.seeds] for name in shown}
+    return {
+        "results": {"logged": logged, stage: own},
+        "estimate": estimate,
+        "per_seed": {stage: per_seed},
+        "limits": {},
+        "interval_over": "episodes",
+        "episodes": data.num_episodes,
+        "shown": shown,
+    }
+
+
+def _estimate(data: "Dataset", policy: Policy) -> dict[str, Any]:
+    """The off-policy report, or just a verdict and the reason that there is none."""
+    from jaxrl.evaluation.off_policy import estimate_policy
+
+    if data.propensity is None:
+        return {"verdict": "cannot tell", "reason": "The log has no propensities."}
+    try:
+        return estimate_policy(data, policy)
+    except UserError as error:
+        return {"verdict": "cannot tell", "reason": str(error)}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -16,13 +16,23 @@ from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.observations import ObservationSpec
 from jaxrl.policies.policy import PolicySpec
 
+if TYPE_CHECKING:
+    from jaxrl.data.dataset import Splits
+
 
 @dataclasses.dataclass
 class Problem:
-    """An environment with its training params."""
+    """An environment with its training params, a dataset, or both."""
 
-    env: Environment
+    simulator: Environment | None
     params: Any
+    dataset: "Splits | None" = None
+
+    @property
+    def env(self) -> Environment:
+        if self.simulator is None:
+            raise UserError('Only "bc" learns from a dataset alone. Name an env.name to play in.')
+        return self.simulator
 
     @functools.cached_property
     def baselines(self) -> dict[str, Actor]:
@@ -39,6 +49,28 @@ class Problem:
         return self.env.metrics(totals)
 
     def policy_spec(self, network: NetworkSettings) -> PolicySpec:
+        if self.dataset is None:
+            return self._spec_of_env(network)
+        data = self.dataset.train
+        if self.simulator is None:
+            return PolicySpec(
+                observations=data.observations,
+                actions=data.actions,
+                network=network,
+                masked=data.transitions.mask is not None,
+                columns=data.columns,
+            )
+        spec = self._spec_of_env(network)
+        data.check_fits(spec.observations, spec.actions)
+        for feature in data.columns.features if data.columns else ():
+            if feature.categories is not None or feature.marks_blanks:
+                raise UserError(
+                    f"Column '{feature.name}' of {data.source.path} has categories or blanks, "
+                    f"which {self.env.name}'s observations do not. Give it plain numbers."
+                )
+        return spec.model_copy(update={"columns": data.columns})
+
+    def _spec_of_env(self, network: NetworkSettings) -> PolicySpec:
         """Read off the shapes that the environment really produces, compiling nothing."""
 
         def first_view(params: Any) -> tuple[Any, Any]:

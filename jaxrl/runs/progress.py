@@ -35,6 +35,10 @@ class Progress:
             yield
             self._bar.update(self._task, visible=self._fifths > 0)
 
+    def say(self, text: str) -> None:
+        if text:
+            self._console.print(text, markup=False, emoji=False, soft_wrap=True)
+
     def show(self, figures: Mapping[str, np.ndarray]) -> None:
         """Take a report's leading figure, as a mean over the seeds that have it."""
         for name in ("return", "validation_accuracy", "validation_loss"):

@@ -1,4 +1,4 @@
-"""A recipe: an environment, a list of stages, and their settings."""
+"""A recipe: an environment or a dataset or both, a list of stages, and their settings."""
 
 import copy
 import dataclasses
@@ -11,6 +11,7 @@ import tomli_w
 
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.settings import Count, Settings, Weight, validate
+from jaxrl.data.dataset_settings import DatasetSettings
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.runs import catalogue
 from jaxrl.runs.stages import STAGES, check_order
@@ -53,6 +54,7 @@ class RunSettings(Settings):
 
 TABLES: dict[str, type[Settings]] = {
     "env": EnvSettings,
+    "dataset": DatasetSettings,
     "network": NetworkSettings,
     "evaluation": EvaluationSettings,
     "run": RunSettings,
@@ -64,7 +66,8 @@ class Recipe:
     """Validated settings, with every default filled in."""
 
     outline: Outline
-    env: EnvSettings
+    env: EnvSettings | None
+    dataset: DatasetSettings | None
     network: NetworkSettings
     evaluation: EvaluationSettings
     run: RunSettings
@@ -77,7 +80,9 @@ class Recipe:
     def to_toml(self) -> str:
         tables = {**{name: getattr(self, name) for name in TABLES}, **self.stages}
         document = {
-            name: t.model_dump(mode="json", exclude_none=True) for name, t in tables.items()
+            name: table.model_dump(mode="json", exclude_none=True)
+            for name, table in tables.items()
+            if table is not None
         }
         return tomli_w.dumps({**self.outline.model_dump(mode="json"), **document})
 
@@ -127,16 +132,39 @@ def _validate(document: dict[str, Any]) -> Recipe:
         if outline.stages.count(name) > 1:
             raise UserError(f"'stages' names '{name}' more than once.")
     check_order(outline.stages)
-    if data := document.get("env", {}).get("data"):
-        # A run must find its data again from any working directory.
-        document["env"]["data"] = str(Path(str(data)).expanduser().resolve())
+    _anchor_paths(document)
     tables: dict[str, Any] = {
         name: validate(model, document.get(name, {}), name)
         for name, model in models.items()
-        if name in TABLES or name in outline.stages or name in document
+        if name in document or name in ("network", "evaluation", "run", *outline.stages)
     }
     stages = {name: tables[name] for name in outline.stages}
-    return Recipe(outline, stages=stages, **{name: tables[name] for name in TABLES})
+    recipe = Recipe(outline, stages=stages, **{name: tables.get(name) for name in TABLES})
+    _check_sources(recipe)
+    return recipe
+
+
+def _anchor_paths(document: dict[str, Any]) -> None:
+    """A run must find its data again from any working directory."""
+    if data := document.get("env", {}).get("data"):
+        document["env"]["data"] = str(Path(str(data)).expanduser().resolve())
+    if name := document.get("dataset", {}).get("path"):
+        path = Path(str(name)).expanduser()
+        # What is no path may be the id of a Minari dataset.
+        document["dataset"]["path"] = str(path.resolve() if path.exists() else name)
+
+
+def _check_sources(recipe: Recipe) -> None:
+    if recipe.dataset is None:
+        if recipe.env is None:
+            raise UserError("There is nothing to learn from. Set env.name or dataset.path.")
+        return
+    if not any(STAGES[name].reads_dataset for name in recipe.stages):
+        raise UserError("No stage would read the dataset. Put \"bc\" first in 'stages'.")
+    if "bc" in recipe.stages and not recipe.dataset.validation:
+        raise UserError("BC picks its best epoch on held-out episodes. Raise dataset.validation.")
+    if recipe.env is None and not recipe.dataset.test:
+        raise UserError("With no environment, results come from test episodes. Raise dataset.test.")
 
 
 def _nearest_key(key: str, models: Mapping[str, type[Settings]]) -> str:

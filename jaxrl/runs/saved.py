@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl.core import trees
 from jaxrl.core.errors import UserError, suggest
+from jaxrl.core.settings import validate
+from jaxrl.data.dataset_settings import DatasetSettings
 from jaxrl.policies.policy import Policy, PolicySpec
 from jaxrl.runs import catalogue, checkpoints
 from jaxrl.runs.folder import RunFolder
@@ -57,6 +60,19 @@ def finished_stages(folder: RunFolder) -> list[str]:
     if not finished:
         raise UserError(f"{folder.path} has no finished stage. Go on with `jaxrl resume`.")
     return finished
+
+
+def dataset_settings(path: str | Path) -> DatasetSettings | None:
+    table = catalogue.read(RunFolder.open(path).recipe).get("dataset")
+    return None if table is None else validate(DatasetSettings, table, "dataset")
+
+
+def fitted_fingerprints(path: str | Path) -> dict[str, np.ndarray] | None:
+    """Those of the dataset that a run was trained on, if it had one."""
+    if dataset_settings(path) is None:
+        return None
+    with np.load(RunFolder.open(path).fingerprints, allow_pickle=False) as arrays:
+        return dict(arrays)
 
 
 def load(path: str | Path, *, stage: str | None = None, seed: int | None = None) -> Policy:

@@ -11,7 +11,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.keys import Stream, key_for
 from jaxrl.core.settings import Settings
 from jaxrl.learners.base import Learner
-from jaxrl.learners.bc import BC, BCSettings
+from jaxrl.learners.bc import BC, BCSettings, Examples
 from jaxrl.learners.dqn import DQN, DQNSettings
 from jaxrl.learners.off_policy import OffPolicy
 from jaxrl.learners.off_policy_settings import OffPolicySettings
@@ -34,12 +34,15 @@ class Stage:
     build: Callable[[Problem, Any], Learner]
     selects_itself: bool = False
     final: bool = False
+    reads_dataset: bool = True
 
 
 def _bc(problem: Problem, settings: BCSettings) -> BC:
+    if (data := problem.dataset) is not None:
+        return BC(settings, *(Examples.of(part.transitions) for part in data[:2]))
     env, params, steps = problem.env, problem.params, settings.teacher_steps
     if (teacher := problem.baselines.get("teacher")) is None:
-        raise UserError(f"{env.name} has no teacher to clone. Remove \"bc\" from 'stages'.")
+        raise UserError(f'{env.name} has no teacher to clone. Set dataset.path, or leave out "bc".')
     held_out = env.split(params, "validation")
     return BC(
         settings,
@@ -54,7 +57,7 @@ def _ppo(problem: Problem, settings: PPOSettings) -> PPO:
 
 def _off_policy(kind: type[OffPolicy], problem: Problem, settings: OffPolicySettings) -> OffPolicy:
     prefill = None
-    if (dataset := getattr(problem, "dataset", None)) is not None:
+    if (dataset := problem.dataset) is not None:
         train = dataset.train
         prefill = trees.take(train.transitions, train.has_next & train.has_reward)
     return kind.create(problem.env, problem.params, settings, prefill)
@@ -62,7 +65,7 @@ def _off_policy(kind: type[OffPolicy], problem: Problem, settings: OffPolicySett
 
 STAGES = {
     "bc": Stage(BCSettings, _bc, selects_itself=True),
-    "ppo": Stage(PPOSettings, _ppo),
+    "ppo": Stage(PPOSettings, _ppo, reads_dataset=False),
     "dqn": Stage(DQNSettings, functools.partial(_off_policy, DQN), final=True),
     "sac": Stage(SACSettings, functools.partial(_off_policy, SAC), final=True),
 }

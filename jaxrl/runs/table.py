@@ -9,6 +9,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+MISSING = {"mean": None, "low": None, "high": None}
+
 
 def _number(value: float | None, digits: int, sign: str = "") -> str:
     return "n/a" if value is None or math.isnan(value) else f"{value:{sign}.{digits}f}"
@@ -21,8 +23,12 @@ def _digits(intervals: list[Mapping[str, Any]]) -> int:
 
 
 def _interval(interval: Mapping[str, Any], digits: int, sign: str = "") -> str:
-    radius = None if interval["high"] is None else interval["high"] - interval["mean"]
-    return f"{_number(interval['mean'], digits, sign)} ± {_number(radius, digits)}"
+    mean, low, high = (interval[name] for name in ("mean", "low", "high"))
+    if None in (mean, low, high):
+        return _number(mean, digits, sign)
+    if math.isclose(high - mean, mean - low, rel_tol=0.05, abs_tol=10**-digits):
+        return f"{_number(mean, digits, sign)} ± {_number(high - mean, digits)}"
+    return f"{_number(mean, digits, sign)} [{_number(low, digits)}, {_number(high, digits)}]"
 
 
 def _verdict(stage: str, other: str, gain: Mapping[str, Any], digits: int) -> str:
@@ -34,7 +40,9 @@ def _verdict(stage: str, other: str, gain: Mapping[str, Any], digits: int) -> st
 def render(summary: Mapping[str, Any]) -> Group:
     results, limits, seeds = summary["results"], summary["limits"], len(summary["seeds"])
     metrics = list(dict.fromkeys(["return", *summary["shown"], *limits]))
-    digits = {m: _digits([figures[m] for figures in results.values()]) for m in metrics}
+    digits = {
+        m: _digits([figures.get(m, MISSING) for figures in results.values()]) for m in metrics
+    }
     table = Table("policy", box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for metric in metrics:
         header = f"{metric}\n(limit {limits[metric]:g})" if metric in limits else metric
@@ -42,14 +50,28 @@ def render(summary: Mapping[str, Any]) -> Group:
     if limits:
         table.add_column("limits\nmet", justify="right")
     for name, figures in results.items():
-        cells = [name, *(_interval(figures[metric], digits[metric]) for metric in metrics)]
+        cells = [
+            name,
+            *(_interval(figures.get(metric, MISSING), digits[metric]) for metric in metrics),
+        ]
         if limits:
             within = summary["seeds_within_limits"][name]
             cells.append(f"{within} of {seeds}" if seeds > 1 else "yes" if within else "no")
-        table.add_row(*map(Text, cells), style="bold" if name in summary["gains"] else None)
-    episodes = f"{summary['episodes']:,} test episodes"
+        table.add_row(*map(Text, cells), style="bold" if name in summary["stages"] else None)
+    return Group(table, Text("\n".join(["", *_notes(summary, digits["return"] + 1)])))
+
+
+def _notes(summary: Mapping[str, Any], digits: int) -> list[str]:
+    seeds, episodes = len(summary["seeds"]), f"{summary['episodes']:,} test episodes"
+    last, report = list(summary["stages"].items())[-1]
+    if "estimate" in summary:
+        best = f" of seed {report['best_seed']}, the best on validation" if seeds > 1 else ""
+        verdict, reason = summary["estimate"]["verdict"], summary["estimate"]["reason"]
+        return [
+            f"95% intervals over {episodes}{best}.",
+            f"{last} against the logged policy, estimated from the log: {verdict}. {reason}",
+        ]
     basis = f"{seeds} seeds, with {episodes} each" if seeds > 1 else f"{episodes} of one seed"
-    last, gains = list(summary["gains"].items())[-1]
-    verdicts = [_verdict(last, other, gain, digits["return"] + 1) for other, gain in gains.items()]
-    notes = [f"\n95% intervals over {basis}. Paired differences in return:", *verdicts]
-    return Group(table, Text("\n  ".join(notes)))
+    gains = summary["gains"][last].items()
+    verdicts = [f"  {_verdict(last, other, gain, digits)}" for other, gain in gains]
+    return [f"95% intervals over {basis}.", "Paired differences in return:", *verdicts]

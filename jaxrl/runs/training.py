@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core.errors import UserError
 from jaxrl.core.settings import validate
-from jaxrl.env import registry
 from jaxrl.learners.base import Learner
 from jaxrl.policies.policy import PolicySpec
-from jaxrl.runs import checkpoints, curves, judging
+from jaxrl.runs import checkpoints, curves, inputs, judging
 from jaxrl.runs.folder import RunFolder, to_json, write_whole
 from jaxrl.runs.loop import StageLoop
 from jaxrl.runs.problem import Problem
@@ -63,9 +63,15 @@ def train(
     resolved = resolve(recipe, {**(overrides or {}), **given})
     folder = RunFolder.choose(out, "run" if isinstance(recipe, Mapping) else Path(recipe).stem)
     # Whatever can be refused is refused before the folder is made.
-    job = _Job.prepare(resolved, folder, Progress(visible=progress), {})
+    bar = Progress(visible=progress)
+    with bar.phase("prepare", "reading and checking"):
+        given_inputs = inputs.read(resolved)
+        bar.say(given_inputs.description)
+        job = _Job.prepare(resolved, given_inputs.problem, folder, bar, {})
     with folder.writing():
         folder.check_free()
+        given_inputs.record(folder)
+        del given_inputs  # a large dataset's fingerprints are large too
         write_whole(folder.recipe, resolved.to_toml())
         return job.finish()
 
@@ -79,7 +85,10 @@ def resume(path: str | Path, *, progress: bool = True) -> Run:
         recipe = resolve(folder.recipe)
         done = [stage for stage in recipe.stages if folder.policies(stage).is_dir()]
         results = {stage: StageResult.load(folder.policies(stage)) for stage in done}
-        return _Job.prepare(recipe, folder, Progress(visible=progress), results).finish()
+        bar = Progress(visible=progress)
+        with bar.phase("prepare", "reading and checking"):
+            job = _Job.prepare(recipe, _same_problem(recipe, folder), folder, bar, results)
+        return job.finish()
 
 
 def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]:
@@ -88,13 +97,18 @@ def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]
     recipe = resolve(folder.recipe)
     settings = recipe.evaluation
     if episodes is not None:
+        if recipe.env is None:
+            raise UserError(f"{path} has no environment. It is scored on all its test episodes.")
         settings = validate(EvaluationSettings, dict(settings, episodes=episodes), "evaluation")
     results = {stage: StageResult.load(folder.policies(stage)) for stage in finished_stages(folder)}
-    return json.loads(to_json(judging.summarise(_problem(recipe), settings, results)))
+    problem = _same_problem(recipe, folder)
+    return json.loads(to_json(judging.summarise(problem, settings, results)))
 
 
-def _problem(recipe: Recipe) -> Problem:
-    return Problem(*registry.make(**dict(recipe.env)))
+def _same_problem(recipe: Recipe, folder: RunFolder) -> Problem:
+    found = inputs.read(recipe)
+    found.check_unchanged(folder)
+    return found.problem
 
 
 def _finished(folder: RunFolder) -> Run:
@@ -117,17 +131,22 @@ class _Job:
 
     @classmethod
     def prepare(
-        cls, recipe: Recipe, folder: RunFolder, progress: Progress, results: dict[str, StageResult]
+        cls,
+        recipe: Recipe,
+        problem: Problem,
+        folder: RunFolder,
+        progress: Progress,
+        results: dict[str, StageResult],
     ) -> "_Job":
-        with progress.phase("prepare", "environment and baselines"):
-            problem = _problem(recipe)
-            spec = problem.policy_spec(recipe.network)
-            judging.check_names(problem, recipe.evaluation)
-            learners = {
-                name: STAGES[name].build(problem, settings)
-                for name, settings in recipe.stages.items()
-                if name not in results
-            }
+        spec = problem.policy_spec(recipe.network)
+        judging.check_names(problem, recipe.evaluation)
+        learners = {
+            name: STAGES[name].build(problem, settings)
+            for name, settings in recipe.stages.items()
+            if name not in results
+        }
+        for learner in learners.values():
+            learner.check_memory(len(recipe.seeds))
         return cls(recipe, folder, progress, problem, spec, learners, results)
 
     def finish(self) -> Run:
@@ -136,7 +155,7 @@ class _Job:
                 with self.progress.phase(name, "compiling"):
                     self.results[name] = self._train(name)
                 self.results[name].save(self.folder.policies(name))
-            with self.progress.phase("test", "playing fresh episodes"):
+            with self.progress.phase("test", "scoring on fresh episodes"):
                 summary = judging.summarise(self.problem, self.recipe.evaluation, self.results)
                 curves.draw(self.folder.read_metrics(), summary, self.folder.curves)
         except KeyboardInterrupt:

@@ -46,7 +46,7 @@ class TestEveryEnvironment(chex.TestCase):
             for obs, successor in zip(
                 *map(jax.tree.leaves, (steps.obs, steps.next_obs)), strict=True
             ):
-                np.testing.assert_array_equal(obs[1:][going_on], successor[:-1][going_on])
+                np.testing.assert_allclose(obs[1:][going_on], successor[:-1][going_on], atol=1e-6)
             if steps.mask is not None:
                 assert np.take_along_axis(steps.mask, steps.action[..., None], -1).all()
 

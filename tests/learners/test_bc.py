@@ -39,7 +39,7 @@ def test_the_epoch_kept_is_the_best_on_held_out_rows_not_the_last():
     held_out = watch(1)
     policy, metrics = clone(watch(0), held_out, probes.Cue())
     kept = -policy.distribution(held_out.obs, held_out.mask).log_prob(held_out.action).mean()
-    assert kept == pytest.approx(metrics["validation_loss"].min(), rel=1e-4)
+    assert kept == pytest.approx(float(metrics["validation_loss"].min()), rel=1e-4)
     assert kept < metrics["validation_loss"][-1] - 0.5
 
 

@@ -36,9 +36,12 @@ def per_episode(metrics, name):
     return float(metrics["episode_totals"][name] / metrics["episodes"])
 
 
-@pytest.mark.parametrize(("ends_at", "expected"), [(99, 10.0), (5, sum(0.9**t for t in range(5)))])
-def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(ends_at, expected):
-    _, state, _ = train(probes.Counter(), 150, probes.Params(ends_at=ends_at), gamma=0.9)
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [(probes.Params(clock=0.0), 10.0), (probes.Params(ends_at=5), sum(0.9**t for t in range(5)))],
+)
+def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(params, expected):
+    _, state, _ = train(probes.Counter(), 150, params, gamma=0.9)
     assert state.critic.value(state.policy.encode(np.zeros(1))) == pytest.approx(expected, abs=0.1)
 
 
@@ -94,8 +97,7 @@ def test_the_anchor_holds_the_policy_near_its_start():
 
 @pytest.mark.parametrize("scale", [1.0, 1e4])
 def test_a_limit_binds_at_any_scale_of_reward(scale):
-    # Much entropy makes the best response to a multiplier smooth, so that the two can settle.
-    settings = {"entropy_weight": 0.5, "anneal": False, "limit_margin": 0.0, "learning_rate": 3e-3}
+    settings = {"limit_margin": 0.0, "learning_rate": 1e-3}
     params = probes.Params(reward_scale=scale)
     learner, state, metrics = train(probes.Rationed(), 400, params, **settings)
     obs = {"cue": np.eye(3, dtype=np.float32), "nothing": np.zeros((3, 0))}

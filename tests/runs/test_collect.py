@@ -6,11 +6,11 @@ import pytest
 
 from jaxrl.core.actions import Continuous
 from jaxrl.core.errors import UserError
-from jaxrl.data.exploration import GaussianNoise
 from jaxrl.data.load import DatasetSettings, load_dataset
 from jaxrl.data.log_writer import DecisionLog
 from jaxrl.env import registry
 from jaxrl.policies.actor import Rule
+from jaxrl.policies.exploration import GaussianNoise
 from jaxrl.runs import collect as collecting
 from jaxrl.runs.collect import collect, count_lanes
 
