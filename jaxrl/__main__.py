@@ -2,6 +2,6 @@
 
 import sys
 
-from jaxrl.cli.main import main
+from jaxrl.cli.main import script
 
-sys.exit(main())
+sys.exit(script())

@@ -1,6 +1,7 @@
 """The `jaxrl` command. Nothing heavy is imported until a subcommand runs."""
 
 import argparse
+import gc
 import logging
 import sys
 import warnings
@@ -38,3 +39,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(str(interruption) or "Interrupted.", file=sys.stderr)
         return 130
     return 0
+
+
+def script() -> int:
+    """`main` for a process of its own."""
+    # Imports and tracing make a million objects that live to the end. With the default settings the
+    # collector walks them again and again, and once more at exit.
+    gc.set_threshold(200_000, 10, 100)
+    status = main()
+    gc.freeze()
+    return status

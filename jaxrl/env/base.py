@@ -64,7 +64,7 @@ class Environment(environment.Environment):
         return params
 
     def num_instances(self, params: Any) -> int | None:
-        """How many fixed episodes there are, if few enough that evaluation should play each once."""
+        """How many fixed episodes there are, if evaluation should play each of them once."""
         return None
 
     def reset_instance(self, key: jax.Array, index: jax.Array, params: Any) -> tuple[Any, Any]:

@@ -27,7 +27,7 @@ def check_format(found: Any, path: Path) -> None:
 
 
 def save(path: Path, tree: Any, notes: dict[str, Any]) -> None:
-    """Write host arrays under their paths' names, with JSON `notes`. It appears whole or not at all."""
+    """Write host arrays by name, with JSON `notes`. The folder appears whole or not at all."""
     arrays = {name: leaf for name, leaf in trees.by_path(tree).items() if leaf.size}
     orbax.save(path.resolve(), arrays, custom_metadata={"format": FORMAT, **notes}, overwrite=True)
 

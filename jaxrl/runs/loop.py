@@ -131,10 +131,11 @@ class StageLoop:
         row, seed = np.argwhere(broken.T)[0]
         names = [name for name, value in named.items() if not np.isfinite(value[seed, row]).all()]
         update = self.position.update + row + 1
+        step = update * self.learner.steps_per_update
         self._saver.wait()
         raise DivergedError(
-            f"{self.name} stopped at update {update} (step {update * self.learner.steps_per_update})"
-            f" of seed {self.seeds[seed]}. Not finite: {', '.join(names) or 'the policy'}. "
+            f"{self.name} stopped at update {update} (step {step}) of seed {self.seeds[seed]}. "
+            f"Not finite: {', '.join(names) or 'the policy'}. "
             "Lower the learning rate, or look for NaN in the rewards and observations. "
             f"The last good checkpoint is {self.folder.checkpoints(self.name)[0]}"
         )

@@ -14,8 +14,8 @@ CACHE_BYTES = 2**31
 def setup() -> None:
     """Make each CPU core a JAX device, and keep compiled programs on disk.
 
-    Call it before JAX computes anything. Whatever you have set yourself, through JAX's
-    configuration or its environment variables, stays as it is.
+    Call it before JAX computes anything, and so before gymnax is imported. Whatever you have set
+    yourself, through JAX's configuration or its environment variables, stays as it is.
     """
     _use_every_core()
     _cache_compilations()
@@ -30,7 +30,10 @@ def _use_every_core() -> None:
         jax.config.update("jax_num_cpu_devices", cores or 1)
     except RuntimeError:
         if jax.default_backend() == "cpu":
-            log.warning("JAX had already started, so jaxrl.setup() cannot give it every core.")
+            log.warning(
+                "JAX has already started, so jaxrl.setup() cannot give it every core. "
+                "Call it right after `import jaxrl`, before importing gymnax or anything from jaxrl."
+            )
 
 
 def _cache_compilations() -> None:

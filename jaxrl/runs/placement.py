@@ -14,8 +14,9 @@ from jaxrl.core import trees
 from jaxrl.core.pairing import PAIR
 
 SEEDS = "jaxrl_seeds"
-# These apply to our programs alone. Where a processor has no such vectors, they change nothing.
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# These apply to our programs alone. A processor without such wide vectors ignores the first. The
+# second compiles in a quarter less time, to code that is as fast.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Per-update metrics: packed into one array on the device, and summed on the host until a report."""
+"""Per-update metrics: one array on the device, summed on the host until a report."""
 
 import math
 from collections.abc import Callable, Mapping

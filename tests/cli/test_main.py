@@ -83,15 +83,19 @@ def test_help_loads_nothing_heavy():
 
 def test_only_setup_changes_global_settings(tmp_path):
     code = """
-import os, jax
+import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
 import jaxrl
 from jaxrl import *
 changed = {name for name, value in before[0].items() if jax.config.values[name] != value}
 assert not changed and os.environ.get("XLA_FLAGS") == before[1].get("XLA_FLAGS"), changed
-setup()
-print(jax.local_device_count("cpu"), jax.config.jax_compilation_cache_dir)
+assert "seaborn" not in sys.modules
+env, params = make("Catch-bsuite")
+env.inner.render(env.reset(jax.random.key(0))[1], params)
 """
+    python("-c", code, env={"MPLBACKEND": "agg"})
+    code = "import jax, jaxrl; jaxrl.setup(); "
+    code += "print(jax.local_device_count('cpu'), jax.config.jax_compilation_cache_dir)"
     devices, cache = python("-c", code, env={"XDG_CACHE_HOME": str(tmp_path)}).split()
     assert int(devices) == len(os.sched_getaffinity(0))
     assert cache == str(tmp_path / "jaxrl")
