@@ -52,14 +52,14 @@ class Timing:
     scores: list[float]
 
     @classmethod
-    def of_summary(cls, summary: dict[str, Any], stage: str) -> "Timing":
+    def of_summary(cls, summary: dict[str, Any], stage: str, metric: str = "return") -> "Timing":
         """From a jaxrl run's `summary.json`."""
         report = summary["stages"][stage]
         return cls(
             steps=report["steps"],
             seconds=report["steps"] / report["steps_per_second"],
             compile_seconds=report["compile_seconds"],
-            scores=summary["per_seed"][stage]["return"],
+            scores=summary["per_seed"][stage][metric],
         )
 
 

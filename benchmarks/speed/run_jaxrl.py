@@ -1,66 +1,54 @@
 """The jaxrl worker: `jaxrl.train`, with its metrics, checkpoints and closing evaluation."""
 
-import time
-from typing import Any
-
-import gymnax
-import jax
+import numpy as np
 
 import jaxrl
 
 from . import examples
 from .job import Job, Timing, serve
-from .matching_jax import Matching
 
 
-class MatchingEnv(Matching, jaxrl.Environment):
-    pass
+def register_matching() -> None:
+    import gymnax
+
+    from .matching_jax import Matching
+
+    class MatchingEnv(Matching, jaxrl.Environment):
+        pass
+
+    gymnax.register(Matching.name, MatchingEnv)
 
 
 def train(job: Job) -> Timing:
-    gymnax.register(Matching.name, MatchingEnv)
+    if job.env["name"] == "Matching":
+        register_matching()
     recipe = job.recipe or {"stages": [job.stage]}
     run = jaxrl.train(recipe, out="run", overrides=job.overrides())
     return Timing.of_summary(run.summary, job.stage)
 
 
 def clone(job: Job) -> Timing:
-    """The BC learner on rows in memory, as the peers have them."""
-    from jaxrl.core.actions import Discrete
-    from jaxrl.learners.bc import BC, BCSettings, Examples
-    from jaxrl.policies.networks import NetworkSettings
-    from jaxrl.policies.observations import ObservationSpec
-    from jaxrl.policies.policy import PolicySpec
+    """The recipe `clone`, on a Parquet table whose training part is the peers' rows."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
-    rows, test, epochs = examples.for_job(job)
-    held_out = examples.rows(examples.HELD_OUT, seed=3)
+    rows, _, epochs = examples.for_job(job)
+    parts = rows, examples.rows(examples.HELD_OUT, seed=3), examples.rows(examples.HELD_OUT, seed=2)
+    obs, action = map(np.concatenate, zip(*parts, strict=True))
+    columns = {f"x{index}": column for index, column in enumerate(obs.T)}
+    day = np.repeat(np.arange(3), [len(part.action) for part in parts])
+    pq.write_table(pa.table(columns | {"action": action, "day": day}), "rows.parquet")
+    share = examples.HELD_OUT / len(day)
+    dataset = {"path": "rows.parquet", "features": list(columns), "time": "day"}
     settings = {key: value for key, value in job.settings.items() if key != "total_steps"}
-    data = (Examples(part.obs, None, part.action) for part in (rows, held_out))
-    learner = jax.block_until_ready(
-        jax.device_put(BC(BCSettings(epochs=epochs, **settings), *data))
-    )
-    spec = PolicySpec(
-        observations=ObservationSpec.of(rows.obs[0]),
-        actions=Discrete(examples.ACTIONS),
-        network=NetworkSettings(**job.network),
-        masked=False,
-    )
-
-    def fit(learner: BC, key: jax.Array) -> Any:
-        policy_key, key = jax.random.split(key)
-        state = learner.init(key, jaxrl.Policy.create(policy_key, spec))
-        state, metrics = jax.lax.scan(lambda state, _: learner.update(state), state, length=epochs)
-        return learner.policy(state), metrics
-
-    keys = [jax.random.key(job.seed + index) for index in range(job.seeds)]
-    began = time.perf_counter()
-    program = jax.jit(fit).lower(learner, keys[0]).compile()
-    compiled = time.perf_counter()
-    policies = jax.block_until_ready([program(learner, key) for key in keys])
-    seconds = time.perf_counter() - compiled
-    scores = [float((policy.act(test.obs) == test.action).mean()) for policy, _ in policies]
-    steps = learner.steps_per_update * epochs * job.seeds
-    return Timing(steps, seconds, compiled - began, scores)
+    recipe = {
+        "stages": ["bc"],
+        "network": job.network,
+        "dataset": dataset | {"test": share, "validation": share},
+        "bc": settings | {"epochs": epochs},
+    }
+    run = jaxrl.train(recipe, out="run", seed=job.seed, seeds=job.seeds)
+    return Timing.of_summary(run.summary, "bc", "agreement")
 
 
 def run(job: Job) -> Timing:

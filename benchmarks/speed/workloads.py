@@ -133,6 +133,26 @@ MODERATION = Workload(
     recipe="moderation-original",
     torch_steps=16_384,
 )
+DQN = Workload(
+    CARTPOLE,
+    (4, 2),
+    REPLAY | EXPLORATION | {"gradient_steps": 4},
+    81_920,
+    ("jaxrl", "rejax"),
+    stage="dqn",
+    network=NETWORK | {"activation": "relu"},
+)
+SAC = DQN.but(
+    env=PENDULUM, shape=(3, 1), settings=REPLAY | {"gradient_steps": 8}, steps=20_480, stage="sac"
+)
+
+
+def with_small_buffer(workload: Workload) -> Workload:
+    steps = workload.steps
+    return workload.but(
+        settings=workload.settings | {"buffer_size": 2048}, steps=2 * steps, scored_steps=steps
+    )
+
 
 WORKLOADS = {
     "narrow": NARROW.but(
@@ -184,24 +204,11 @@ WORKLOADS = {
     "moderation-full": MODERATION.but(
         steps=1_015_808, torch_steps=None, contenders=("jaxrl", "sb3"), on_request=True
     ),
-    "dqn": Workload(
-        CARTPOLE,
-        (4, 2),
-        REPLAY | EXPLORATION | {"gradient_steps": 4},
-        122_880,
-        stage="dqn",
-        network=NETWORK | {"activation": "relu"},
-        scored_steps=102_400,
-    ),
-    "sac": Workload(
-        PENDULUM,
-        (3, 1),
-        REPLAY | {"gradient_steps": 8},
-        20_480,
-        stage="sac",
-        network=NETWORK | {"activation": "relu"},
-        scored_steps=20_480,
-    ),
+    "dqn": DQN,
+    "sac": SAC,
+    # Rejax slows down as its buffer grows, so it is also measured where it is fastest.
+    "dqn-small-buffer": with_small_buffer(DQN),
+    "sac-small-buffer": with_small_buffer(SAC),
     # README.md records the search behind these settings.
     "solve": Workload(
         CARTPOLE,

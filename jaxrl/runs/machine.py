@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import jax
+import jax.extend.backend
 
 log = logging.getLogger("jaxrl")
 
@@ -14,8 +15,8 @@ CACHE_BYTES = 2**31
 def setup() -> None:
     """Make each CPU core a JAX device, and keep compiled programs on disk.
 
-    Call it before JAX computes anything, and so before gymnax is imported. Whatever you have set
-    yourself, through JAX's configuration or its environment variables, stays as it is.
+    Call it early. Whatever you have set yourself, through JAX's configuration or its environment
+    variables, stays as it is.
     """
     _use_every_core()
     _cache_compilations()
@@ -29,11 +30,15 @@ def _use_every_core() -> None:
     try:
         jax.config.update("jax_num_cpu_devices", cores or 1)
     except RuntimeError:
-        if jax.default_backend() == "cpu":
-            log.warning(
-                "JAX has already started, so jaxrl.setup() cannot give it every core. "
-                "Call it right after `import jaxrl`, before importing gymnax or anything from jaxrl."
-            )
+        # JAX has started, as it does when gymnax is merely imported. Its arrays outlive a restart,
+        # but not their ties to particular devices.
+        if jax.default_backend() != "cpu" or jax.process_count() > 1:
+            return
+        if any(array.committed for array in jax.live_arrays()):
+            log.warning("jaxrl.setup() came too late to use every core. Call it before other work.")
+            return
+        jax.extend.backend.clear_backends()
+        jax.config.update("jax_num_cpu_devices", cores or 1)
 
 
 def _cache_compilations() -> None:

@@ -92,10 +92,13 @@ assert not changed and os.environ.get("XLA_FLAGS") == before[1].get("XLA_FLAGS")
 assert "seaborn" not in sys.modules
 env, params = make("Catch-bsuite")
 env.inner.render(env.reset(jax.random.key(0))[1], params)
+
+setup()
+env, params = make("FrozenLake-misc")  # it holds an array from before the restart
+env.step(jax.random.key(0), env.reset(jax.random.key(0))[1], 1)
+print(jax.local_device_count("cpu"), jax.config.jax_compilation_cache_dir)
 """
-    python("-c", code, env={"MPLBACKEND": "agg"})
-    code = "import jax, jaxrl; jaxrl.setup(); "
-    code += "print(jax.local_device_count('cpu'), jax.config.jax_compilation_cache_dir)"
-    devices, cache = python("-c", code, env={"XDG_CACHE_HOME": str(tmp_path)}).split()
+    variables = {"XDG_CACHE_HOME": str(tmp_path), "MPLBACKEND": "agg"}
+    devices, cache = python("-c", code, env=variables).split()
     assert int(devices) == len(os.sched_getaffinity(0))
     assert cache == str(tmp_path / "jaxrl")
