@@ -122,8 +122,8 @@ def ppo(num_envs: int, num_steps: int, num_minibatches: int, **changes: Any) -> 
 
 
 CARTPOLE, PENDULUM = {"name": "CartPole-v1"}, {"name": "Pendulum-v1"}
-NARROW = Workload(CARTPOLE, (4, 2), ppo(4, 128, 4), 655_360)
-WIDE = Workload(CARTPOLE, (4, 2), ppo(256, 32, 8), 655_360, grows="num_envs")
+NARROW = Workload(CARTPOLE, (4, 2), ppo(4, 128, 4), 1_048_576)
+WIDE = Workload(CARTPOLE, (4, 2), ppo(256, 32, 8), 1_310_720, grows="num_envs")
 MODERATION = Workload(
     {"name": "moderation-classic", "embedding_size": 384},
     (403, 5),
@@ -159,14 +159,14 @@ WORKLOADS = {
         contenders=(*JAX, "sb3", "jaxrl-warm", "rejax-warm"), torch_steps=12_288, scored_by="seeds"
     ),
     "wide": WIDE.but(contenders=(*JAX, "sb3"), torch_steps=65_536, scored_steps=327_680),
-    "seeds": NARROW.but(contenders=(*JAX, "rejax-sharded"), steps=61_440, seeds=16, grows="seeds"),
-    "narrow-odd": NARROW.but(settings=ppo(5, 100, 4), steps=650_000, scored_steps=60_000),
-    "wide-odd": WIDE.but(settings=ppo(250, 30, 6), steps=660_000, scored_steps=330_000),
+    "seeds": NARROW.but(contenders=(*JAX, "rejax-sharded"), steps=102_400, seeds=16, grows="seeds"),
+    "narrow-odd": NARROW.but(settings=ppo(5, 100, 4), steps=1_000_000, scored_steps=60_000),
+    "wide-odd": WIDE.but(settings=ppo(250, 30, 6), steps=1_320_000, scored_steps=330_000),
     "pendulum": Workload(
         PENDULUM,
         (3, 1),
         ppo(64, 64, 16, learning_rate=2e-3, gamma=0.95, entropy_weight=0.0),
-        655_360,
+        1_310_720,
         network=NETWORK | {"normalise_observations": True},
         scored_steps=409_600,
         grows="num_envs",
@@ -175,7 +175,7 @@ WORKLOADS = {
         {"name": "Breakout-MinAtar"},
         (400, 3),
         ppo(64, 64, 8),
-        245_760,
+        491_520,
         scored_steps=122_880,
         grows="num_envs",
     ),
@@ -183,7 +183,7 @@ WORKLOADS = {
         {"name": "Matching"},
         (17, 300),
         ppo(64, 32, 8, learning_rate=3e-3, gamma=0.5),
-        204_800,
+        307_200,
         (*JAX, "sb3"),
         torch_steps=20_480,
         scored_steps=102_400,

@@ -18,8 +18,7 @@ Loss = Callable[[Any, Any], tuple[jax.Array, Metrics]]
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
 
-@struct.dataclass
-class Trainable:
+class Trainable(struct.PyTreeNode):
     """Parameters and their optimiser's state.
 
     The optimiser sees the parameters as one vector, so a step is a few large operations and not a

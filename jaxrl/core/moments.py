@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 
 
-@struct.dataclass
-class Moments:
+class Moments(struct.PyTreeNode):
     """The mean and variance of every row seen so far."""
 
     count: jax.Array

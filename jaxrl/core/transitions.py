@@ -6,8 +6,7 @@ import chex
 from flax import struct
 
 
-@struct.dataclass
-class Transitions:
+class Transitions(struct.PyTreeNode):
     """Steps of experience. Every leaf starts with the same batch axes `B`; absent fields are None.
 
     A rollout has `B = [steps, lanes]`, and a dataset `B = [rows]` with its episodes end to end.

@@ -13,7 +13,7 @@ from jaxrl.data.dataset_settings import DatasetSettings
 from jaxrl.data.table_files import starts_with
 from jaxrl.policies.columns import Columns
 
-__all__ = ["Dataset", "DatasetSettings", "load_dataset", "resolve_path"]
+__all__ = ["Dataset", "DatasetSettings", "is_decision_log", "load_dataset", "resolve_path"]
 
 _HDF5 = b"\x89HDF"
 
@@ -34,7 +34,7 @@ def load_dataset(
         data = minari.read(path, settings)
     elif starts_with(path, _HDF5) or path.suffix.lower() in (".hdf5", ".h5"):
         data = d4rl.read(path, settings, actions)
-    elif tables.find_column("state_features", tables.first_columns(path)):
+    elif is_decision_log(path):
         data = decision_logs.read(path, settings, columns, actions)
     else:
         data = plain_tables.read(path, settings, columns, actions)
@@ -54,6 +54,10 @@ def load_dataset(
     log_prob = np.log(data.propensity).astype(np.float32)
     steps = dataclasses.replace(data.transitions, log_prob=log_prob)
     return dataclasses.replace(data, transitions=steps)
+
+
+def is_decision_log(table: Path) -> bool:
+    return bool(tables.find_column("state_features", tables.first_columns(table)))
 
 
 def resolve_path(name: str) -> Path:

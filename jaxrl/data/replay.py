@@ -108,7 +108,7 @@ def check_memory(example: Transitions, capacity: int, seeds: int, key: str) -> N
         raise UserError(
             f"{key} = {capacity:,} needs {capacity * row * seeds / 1e9:,.1f} GB ({row:,} bytes a "
             f"row, {seeds} seed(s)), and buffers may take {allowed / 1e9:,.1f} GB here. "
-            f"Set {key}={int(allowed / row / seeds)} or less."
+            f"Lower {key} to {int(allowed / row / seeds)} or less."
         )
 
 

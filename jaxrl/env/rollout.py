@@ -16,8 +16,7 @@ from jaxrl.policies.actor import Actor
 SMALL_RESET = 64
 
 
-@struct.dataclass
-class Lanes:
+class Lanes(struct.PyTreeNode):
     """Episodes in progress: the observation, state and actor's memory of each lane, `[N, ...]`."""
 
     obs: Any
@@ -25,8 +24,7 @@ class Lanes:
     carry: Any
 
 
-@struct.dataclass
-class Draws:
+class Draws(struct.PyTreeNode):
     """The randomness of a rollout, `[T, N, ...]`. `fresh` holds the resets, if they are small."""
 
     noise: Any

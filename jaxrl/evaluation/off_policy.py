@@ -126,7 +126,7 @@ def estimate_steps(
     log = Decisions(_bounds(steps), steps.reward, gamma, log_ratio)
     names = ONE_STEP if log.episodes == len(log.reward) else SEQUENTIAL
     model_rng, bootstrap_rng = np.random.default_rng(seed).spawn(2)
-    notes = []
+    notes: list[str] = []
     if names is SEQUENTIAL:
         log, notes = _settle_ends(log, steps, unfinished)
 

@@ -148,7 +148,7 @@ def _fit_q(
     if not discount.any():
         return coefficients, True
     tolerance = SETTLED * _look_ahead(reward, discount).std()
-    longest = np.diff(np.flatnonzero(discount == 0), prepend=-1).max()
+    longest = int(np.diff(np.flatnonzero(discount == 0), prepend=-1).max())
     q, v = rows.values(coefficients)
     carry = discount * np.roll(trace, -1)
     for _ in range(min(longest + SPARE_SWEEPS, MAX_SWEEPS)):

@@ -1,10 +1,11 @@
 """Behaviour cloning: maximum likelihood, keeping the epoch that fits held-out rows best."""
 
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
+import pydantic
 from flax import struct
 
 from jaxrl.core import trees
@@ -20,7 +21,7 @@ from jaxrl.policies.policy import Policy
 class BCSettings(LearnerSettings):
     """The `[bc]` table."""
 
-    teacher_steps: Duration = 65_536
+    teacher_steps: Annotated[Duration, pydantic.Field(le=100_000_000)] = 65_536
     epochs: Duration = 10
     batch_size: Count = 256
     learning_rate: Positive = 3e-3
@@ -28,8 +29,7 @@ class BCSettings(LearnerSettings):
     max_grad_norm: Positive = 0.5
 
 
-@struct.dataclass
-class Examples:
+class Examples(struct.PyTreeNode):
     """What to do in each of `N` situations: `obs` `[N, ...]`, `mask` `[N, A]` or None, `action`."""
 
     obs: Any
@@ -41,8 +41,7 @@ class Examples:
         return cls(rows.obs, rows.mask, rows.action)
 
 
-@struct.dataclass
-class BCState:
+class BCState(struct.PyTreeNode):
     key: jax.Array
     epoch: jax.Array
     actor: Trainable

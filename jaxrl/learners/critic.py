@@ -15,8 +15,7 @@ from jaxrl.policies.networks import MLP
 from jaxrl.policies.policy import Policy, PolicySpec
 
 
-@struct.dataclass
-class Critic:
+class Critic(struct.PyTreeNode):
     """It reads the policy's encoded features and predicts standardised returns."""
 
     trainable: Trainable

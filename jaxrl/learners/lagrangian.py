@@ -20,8 +20,7 @@ from jaxrl.env.tally import Totals
 SMOOTHING = 0.2
 
 
-@struct.dataclass
-class Lagrangian:
+class Lagrangian(struct.PyTreeNode):
     """The multipliers, shaped like their metrics, and running per-step means.
 
     A multiplier is the size of its penalty relative to the reward, both as root mean squares, so

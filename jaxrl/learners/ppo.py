@@ -15,11 +15,13 @@ from jaxrl.core.pairing import side_by_side
 from jaxrl.core.settings import Count, Delay, Duration, Fraction, LearnerSettings, Positive, Weight
 from jaxrl.core.shuffle import minibatch_rows
 from jaxrl.core.transitions import Transitions
+from jaxrl.data import hooks, replay
 from jaxrl.env import rollout, tally
 from jaxrl.env.base import Environment
 from jaxrl.learners.base import Learner
 from jaxrl.learners.critic import Critic
 from jaxrl.learners.lagrangian import Lagrangian
+from jaxrl.policies.actor import Uniform
 from jaxrl.policies.policy import Policy
 
 
@@ -74,8 +76,7 @@ class PPOSettings(LearnerSettings):
         return self
 
 
-@struct.dataclass
-class PPOState:
+class PPOState(struct.PyTreeNode):
     """`policy` holds the normaliser; its parameters live in `actor`, beside their optimiser."""
 
     key: jax.Array
@@ -89,8 +90,7 @@ class PPOState:
     running: tally.Totals
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
     """Rows `[R, ...]` for the policy loss. `anchor` is the starting policy's distribution."""
 
     features: jax.Array
@@ -130,6 +130,13 @@ class PPO(Learner):
     @property
     def idle_updates(self) -> int:
         return self.settings.warmup_updates
+
+    def check_memory(self, seeds: int) -> None:
+        # Tracing a step takes longer than is worth spending on a rollout that is surely small.
+        if self.settings.rollout_size * seeds > 2**16:
+            actor = Uniform(self.env.action_spec(self.env_params))
+            step = hooks.example_step(self.env, self.env_params, actor)
+            replay.check_memory(step, self.settings.rollout_size, seeds, "ppo.num_envs x num_steps")
 
     def init(self, key: jax.Array, policy: Policy) -> PPOState:
         key, critic_key, lanes_key = jax.random.split(key, 3)

@@ -2,20 +2,23 @@
 
 import functools
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import pydantic
 
 from jaxrl.core.products import dense_product
-from jaxrl.core.settings import Count, Settings
+from jaxrl.core.settings import Settings
+
+Width = Annotated[int, pydantic.Field(gt=0, le=16_384)]
 
 
 class NetworkSettings(Settings):
     """The `[network]` table. The actor and every critic each get a network of this shape."""
 
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: Annotated[tuple[Width, ...], pydantic.Field(max_length=64)] = (64, 64)
     activation: Literal["tanh", "relu", "swish", "gelu", "elu"] = "tanh"
     normalise_observations: bool = True
     compute_dtype: Literal["float32", "bfloat16"] = "float32"

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import validate
-from jaxrl.data import provenance, tables
-from jaxrl.data.load import Dataset, DatasetSettings, load_dataset, resolve_path
+from jaxrl.data import provenance
+from jaxrl.data.load import Dataset, DatasetSettings, is_decision_log, load_dataset, resolve_path
 from jaxrl.evaluation.off_policy import count, estimate_policy
 from jaxrl.policies.policy import Policy
 
@@ -55,7 +55,7 @@ def estimate(
 
     target: Any = policy
     about: dict[str, Any] = {}
-    notes = []
+    notes: list[str] = []
     if is_run:
         target, data, about, notes = _from_run(log, Path(target), stage, seed, dataset)
     else:
@@ -84,7 +84,7 @@ def _read(log: str | Path, names: dict[str, Any], policy: Policy | None) -> Data
 def _holds_states(log: str) -> bool:
     """Whether the file says what its features are, as anything but a plain table does."""
     try:
-        return bool(tables.find_column("state_features", tables.first_columns(resolve_path(log))))
+        return is_decision_log(resolve_path(log))
     except UserError:
         return True  # It is no table. If it is nothing else either, loading it will say why.
 

@@ -25,7 +25,7 @@ from jaxrl.runs.saved import StageResult
 log = logging.getLogger("jaxrl")
 
 # Long enough to hide the host's work, short enough to answer Ctrl-C.
-CHUNK_SECONDS = 0.5
+CHUNK_SECONDS = 1.0
 
 
 @dataclasses.dataclass
@@ -68,6 +68,8 @@ class StageLoop:
     settings: RunSettings
     folder: RunFolder
     progress: Progress
+    stored: Stored = dataclasses.field(init=False)
+    position: Position = dataclasses.field(init=False)
 
     def run(self, metrics_size: int) -> StageResult:
         """Go on from the newest checkpoint, if there is one, to the end of the stage."""
@@ -186,7 +188,7 @@ class StageLoop:
             self._saver.wait()
 
     def _restore(self, metrics_size: int) -> None:
-        self.stored: Stored = self.programs.start()
+        self.stored = self.programs.start()
         self.best = self._policies()
         self.position = Position(metrics_size, [[] for _ in self.seeds], [0] * len(self.seeds))
         for path in self.folder.checkpoints(self.name):
@@ -200,7 +202,8 @@ class StageLoop:
                 arrays=self.programs.placement.deal(snapshot["state"])
             )
             self.best = jax.tree.map(np.array, snapshot["best"])
-            self.position = Position(**notes | {"sums": notes["sums"] and np.array(notes["sums"])})
+            notes["sums"] = notes["sums"] and np.array(notes["sums"])
+            self.position = Position(**notes)
             break
         else:
             self._save(wait=True)

@@ -19,8 +19,7 @@ from jaxrl.runs.window import Packed
 MAX_CHUNK = 512
 
 
-@struct.dataclass
-class Origin:
+class Origin(struct.PyTreeNode):
     """Where each seed starts: from an earlier stage's policy, or from a new one."""
 
     seed: Any
@@ -29,8 +28,7 @@ class Origin:
     spec: PolicySpec = struct.field(pytree_node=False)
 
 
-@struct.dataclass
-class Stored:
+class Stored(struct.PyTreeNode):
     """A learner's state with its PRNG keys as plain integers, which any array code can handle."""
 
     arrays: Any
@@ -45,14 +43,13 @@ class Stored:
         )
         pairs = zip(leaves, kinds, strict=True)
         arrays = [jax.random.key_data(x) if kind else jnp.asarray(x, x.dtype) for x, kind in pairs]
-        return cls(structure.unflatten(arrays), kinds)
+        return cls(jax.tree.unflatten(structure, arrays), kinds)
 
     def state(self) -> Any:
         leaves, structure = jax.tree.flatten(self.arrays)
         pairs = zip(leaves, self.key_kinds, strict=True)
-        return structure.unflatten(
-            jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs
-        )
+        keyed = [jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs]
+        return jax.tree.unflatten(structure, keyed)
 
 
 def _start(learner: Learner, origin: Origin) -> Stored:

@@ -138,8 +138,9 @@ def _validate(document: dict[str, Any]) -> Recipe:
         for name, model in models.items()
         if name in document or name in ("network", "evaluation", "run", *outline.stages)
     }
+    tables = {"env": None, "dataset": None} | tables
     stages = {name: tables[name] for name in outline.stages}
-    recipe = Recipe(outline, stages=stages, **{name: tables.get(name) for name in TABLES})
+    recipe = Recipe(outline, stages=stages, **{name: tables[name] for name in TABLES})
     _check_sources(recipe)
     return recipe
 

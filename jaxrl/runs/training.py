@@ -1,5 +1,6 @@
 """`train`, `resume` and `evaluate`: what the commands of those names call."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -83,8 +84,11 @@ def resume(path: str | Path, *, progress: bool = True) -> Run:
         return _finished(folder)
     with folder.writing():
         recipe = resolve(folder.recipe)
-        done = [stage for stage in recipe.stages if folder.policies(stage).is_dir()]
-        results = {stage: StageResult.load(folder.policies(stage)) for stage in done}
+        results = {}
+        # A stage whose policies were only half written ends again, from its last checkpoint.
+        with contextlib.suppress(checkpoints.DamagedError):
+            for stage in recipe.stages:
+                results[stage] = StageResult.load(folder.policies(stage))
         bar = Progress(visible=progress)
         with bar.phase("prepare", "reading and checking"):
             job = _Job.prepare(recipe, _same_problem(recipe, folder), folder, bar, results)

@@ -14,8 +14,7 @@ from jaxrl.core.descent import Metrics
 _TOTALS = "episode_totals."
 
 
-@struct.dataclass
-class Packed:
+class Packed(struct.PyTreeNode):
     """Metrics side by side along the last axis of `values`, so that one copy fetches them all."""
 
     values: Any

@@ -133,7 +133,7 @@ def test_sizes_that_cannot_work_are_refused():
         hooks.TrainingRule(capacity=10, batch_size=4, burn_in=11)
     with pytest.raises(UserError, match="frequency = 0"):
         hooks.TrainingRule(capacity=10, batch_size=4, frequency=0)
-    with pytest.raises(UserError, match=r"Set dqn.buffer_size=\d+ or less"):
+    with pytest.raises(UserError, match=r"Lower dqn.buffer_size to \d+ or less"):
         check_memory(EXAMPLE, 10**9, 10**4, "dqn.buffer_size")
     with pytest.raises(UserError, match="dataset has none"):
         conform(numbered([1]), EXAMPLE)

@@ -1,7 +1,4 @@
-import json
-import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +8,7 @@ import jax
 import numpy as np
 import probes
 import pytest
+from interruptions import assert_same_run, final_state, interrupt_at
 
 import jaxrl
 from jaxrl.runs import checkpoints, loop, programs
@@ -50,28 +48,6 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def three_seeds(tmp_path_factory):
     return train(tmp_path_factory.mktemp("three"), seeds=3)
-
-
-def final_state(path):
-    return checkpoints.load(RunFolder.open(path).checkpoints("ppo")[0])[0]
-
-
-def assert_same_run(path, expected):
-    chex.assert_trees_all_equal(final_state(path), final_state(expected.path))
-    assert (path / "metrics.jsonl").read_text() == (expected.path / "metrics.jsonl").read_text()
-    assert json.loads((path / "summary.json").read_text())["results"] == expected.results
-
-
-def interrupt_at(monkeypatch, stage, update):
-    advance = loop.StageLoop._advance
-
-    def advance_then_signal(self, updates):
-        advance(self, updates)
-        if (self.name, self.position.update) == (stage, update):
-            os.kill(os.getpid(), signal.SIGINT)
-
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
-    monkeypatch.setattr(loop.StageLoop, "_advance", advance_then_signal)
 
 
 def test_ppo_beats_the_teacher_that_bc_cloned(run):
@@ -168,6 +144,13 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(run, tmp_path, monkeyp
     assert "damaged" in caplog.text
 
 
+def test_half_written_policies_are_written_again(run, tmp_path):
+    shutil.copytree(run.path, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "summary.json").unlink()
+    shutil.rmtree(tmp_path / "policies/ppo/state")
+    assert_same_run(jaxrl.resume(tmp_path, progress=False).path, run)
+
+
 def test_a_new_process_finishes_the_run_exactly(run, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_at(patch, "ppo", 20)
@@ -210,6 +193,7 @@ def test_two_processes_cannot_write_one_run(run, tmp_path):
     ("overrides", "message"),
     [
         ({"env__teacher_shift": 2}, "illegal action"),
+        ({"ppo__num_envs": 10**10, "ppo__warmup_updates": 0}, "GB"),
         ({"env__name": "ProbeCounter"}, "no teacher"),
         ({"evaluation__select_by": "retrun"}, "Did you mean 'return'"),
     ],
