@@ -151,7 +151,7 @@ def _fit_q(
     longest = int(np.diff(np.flatnonzero(discount == 0), prepend=-1).max())
     q, v = rows.values(coefficients)
     carry = discount * np.roll(trace, -1)
-    for _ in range(min(longest + SPARE_SWEEPS, MAX_SWEEPS)):
+    for _ in range(np.minimum(longest + SPARE_SWEEPS, MAX_SWEEPS)):
         term = reward + discount * np.roll(v, -1) - carry * np.roll(q, -1)
         coefficients = ridge.fit(_look_ahead(term, carry))
         before, (q, v) = v, rows.values(coefficients)

@@ -50,7 +50,9 @@ def run(folder):
 def test_the_clone_is_scored_on_reserved_rows_against_the_log(run):
     assert run.summary["episodes"] == 600
     assert run.results["logged"]["return"]["mean"] == pytest.approx(0.7, abs=0.05)
-    assert run.results["bc"]["agreement"]["mean"] == run.results["logged"]["return"]["mean"]
+    assert run.results["bc"]["agreement"]["mean"] == pytest.approx(
+        run.results["logged"]["return"]["mean"]
+    )
     assert run.results["bc"]["return"]["mean"] == pytest.approx(1, abs=0.05)
     assert run.summary["estimate"]["verdict"] == "better"
     assert jaxrl.evaluate(run.path) == run.summary
@@ -85,7 +87,10 @@ def test_changed_data_is_noticed(tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"env.name": "CartPole-v1"}, "3 numbers.*4 numbers"),
+        (
+            {"env.name": "CartPole-v1", "dataset.action_names": "allow,review"},
+            "3 numbers.*4 numbers",
+        ),
         ({"stages": ["bc", "ppo"]}, r"env\.name"),
         ({"dataset.test": 0}, r"Raise dataset\.test"),
         ({"dataset.features": "amount,reward"}, "reward"),
