@@ -60,6 +60,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--gamma", type=float, default=1.0, help="the discount (default: 1)")
     parser.add_argument("--no-models", action="store_true", help="fit nothing: IPS estimates only")
+    parser.add_argument("--fresh", action="store_true", help="the policy saw no row of this log")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     table = parser.add_argument_group("a table's columns (default: the run's, or these very names)")
     for name, meaning in COLUMNS.items():
@@ -72,6 +73,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _estimate(options: argparse.Namespace) -> None:
+    from jaxrl.runs import machine
+
+    machine.setup()
     from jaxrl.runs.estimate import estimate
 
     names = [*COLUMNS, "action_names", "last_row", "episode_limit"]
@@ -88,6 +92,7 @@ def _estimate(options: argparse.Namespace) -> None:
         stochastic=options.stochastic,
         gamma=options.gamma,
         models=not options.no_models,
+        fresh=options.fresh,
         **dataset,
     )
     print(json.dumps(report, indent=2) if options.json else render(report))

@@ -8,7 +8,6 @@ was fixed before the decision, and the pairs count as the same rows only if thei
 
 import contextlib
 import dataclasses
-import logging
 import re
 from collections.abc import Iterator, Mapping
 
@@ -21,8 +20,6 @@ from jaxrl.data import tables
 from jaxrl.data.dataset import Dataset
 from jaxrl.data.splits import TEST
 from jaxrl.policies.columns import column_key, label_key
-
-log = logging.getLogger("jaxrl")
 
 FORMAT = 1
 # Of the file's first other columns, the few with the most different values serve as ids.
@@ -63,7 +60,7 @@ def fingerprints(data: Dataset) -> dict[str, np.ndarray]:
 
 
 def seen_episodes(data: Dataset, prints: Fingerprints) -> np.ndarray:
-    """bool `[episodes]`: those of `data` that were used in training.
+    """bool `[episodes]`: those of `data` that were used in training, or cannot be told from them.
 
     Args:
         data: Loaded with the policy's `columns` and `actions`, so that equal rows encode equally.
@@ -80,7 +77,8 @@ def seen_episodes(data: Dataset, prints: Fingerprints) -> np.ndarray:
             outcomes.insert(0, outcomes[-1].and_(_pair(reward, _hash(values))))
     states = _pair(old["state"], state)
     tags = _tags(data, list(_named(old, "column:")))
-    for key in _keys(data, old, states, tags, _history(data, state, action)):
+    history = _history(data, state, action)
+    for key in _keys(data, old, states, tags, history):
         for outcome in outcomes if key.shared.any() else ():
             if _same_rows(key, outcome):
                 return _episodes(data, key, outcome, used)
@@ -89,13 +87,28 @@ def seen_episodes(data: Dataset, prints: Fingerprints) -> np.ndarray:
         before, now = states.and_(outcome).counts
         if (before == now).all():
             return _episodes(data, states, outcome, used)
-    if not tags and states.shared.any() and np.all(np.less_equal(*states.and_(outcomes[0]).counts)):
-        log.warning(
-            "%s is taken to be fresh, but has no id or time column that could prove it. "
-            "If it holds the training rows, shuffled among new ones, remove them first.",
-            data.source.path,
-        )
-    return np.zeros(data.num_episodes, bool)
+    return _doubtful(data, old, states, tags, history, used)
+
+
+def _doubtful(
+    data: Dataset,
+    old: Fingerprints,
+    states: "_Pair",
+    tags: Fingerprints,
+    history: np.ndarray,
+    used: np.ndarray,
+) -> np.ndarray:
+    """The episodes that could not have been recognised, had they been trained on.
+
+    They are chosen by what was known before their first decision, so leaving them out is unbiased.
+    """
+    key = states
+    for name, values in tags.items():
+        key = key.and_(_pair(old[f"column:{name}"], values))
+    finest = key.and_(_pair(old["history"], history)) if "history" in old else key
+    if 2 * np.count_nonzero(finest.counts[0] == 1) >= len(used):
+        return np.zeros(data.num_episodes, bool)
+    return np.isin(key.new[data.starts], key.old[used])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,8 +223,10 @@ def _column_hash(table: tables.Table, name: str) -> np.ndarray:
     with contextlib.suppress(UserError):
         if table.holds_numbers(name):
             values = table.numbers(name, missing=np.nan)
-            whole = np.isnan(values) | (values == np.floor(values))
-            return _mix(np.nan_to_num(values).view(np.uint64)) if whole.all() else _hash(values)
+            # Ids and clock times need more digits than `_hash` keeps.
+            whole = np.floor(values)
+            exact = np.isnan(values) | (values == whole) | (np.abs(values) > 2**20)
+            return _mix(np.nan_to_num(whole).view(np.uint64)) if exact.all() else _hash(values)
     codes, labels = table.labels(name)
     if pa.types.is_temporal(table.kind(name)) or _DATE.match(labels[0]):
         with contextlib.suppress(UserError):

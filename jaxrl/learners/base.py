@@ -6,7 +6,24 @@ import jax
 from flax import struct
 
 from jaxrl.core.descent import Metrics
+from jaxrl.core.settings import Count, Duration, LearnerSettings
 from jaxrl.policies.policy import Policy
+
+
+class RolloutSettings(LearnerSettings):
+    """For a learner whose update takes `num_steps` steps in each of `num_envs` lanes."""
+
+    total_steps: Duration
+    num_envs: Count
+    num_steps: Count
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_envs * self.num_steps
+
+    @property
+    def num_updates(self) -> Any:
+        return -(-self.total_steps // self.rollout_size)
 
 
 class Learner(struct.PyTreeNode):

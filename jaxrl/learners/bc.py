@@ -1,11 +1,10 @@
 """Behaviour cloning: maximum likelihood, keeping the epoch that fits held-out rows best."""
 
 import functools
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import pydantic
 from flax import struct
 
 from jaxrl.core import trees
@@ -21,7 +20,7 @@ from jaxrl.policies.policy import Policy
 class BCSettings(LearnerSettings):
     """The `[bc]` table."""
 
-    teacher_steps: Annotated[Duration, pydantic.Field(le=100_000_000)] = 65_536
+    teacher_steps: Duration = 65_536
     epochs: Duration = 10
     batch_size: Count = 256
     learning_rate: Positive = 3e-3

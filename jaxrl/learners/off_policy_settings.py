@@ -1,14 +1,15 @@
 """The settings that DQN and SAC share."""
 
-from typing import Any, Self
+from typing import Self
 
 import pydantic
 
-from jaxrl.core.settings import Count, Delay, Duration, Fraction, LearnerSettings, Positive, Weight
+from jaxrl.core.settings import Count, Delay, Duration, Fraction, Positive, Weight
 from jaxrl.data import hooks
+from jaxrl.learners.base import RolloutSettings
 
 
-class OffPolicySettings(LearnerSettings):
+class OffPolicySettings(RolloutSettings):
     """The keys of both `[dqn]` and `[sac]`. docs/replay.md describes each."""
 
     total_steps: Duration = 200_000
@@ -28,14 +29,6 @@ class OffPolicySettings(LearnerSettings):
     anchor_weight: Weight = 1.0
     anchor_fraction: Fraction = 0.5
     ignore_limits: bool = False
-
-    @property
-    def rollout_size(self) -> int:
-        return self.num_envs * self.num_steps
-
-    @property
-    def num_updates(self) -> Any:
-        return -(-self.total_steps // self.rollout_size)
 
     @property
     def rule(self) -> hooks.TrainingRule:

@@ -12,20 +12,20 @@ from jaxrl.core import losses, returns, trees
 from jaxrl.core.descent import Metrics, Trainable
 from jaxrl.core.distributions import Distribution
 from jaxrl.core.pairing import side_by_side
-from jaxrl.core.settings import Count, Delay, Duration, Fraction, LearnerSettings, Positive, Weight
+from jaxrl.core.settings import Count, Delay, Duration, Fraction, Positive, Weight
 from jaxrl.core.shuffle import minibatch_rows
 from jaxrl.core.transitions import Transitions
 from jaxrl.data import hooks, replay
 from jaxrl.env import rollout, tally
 from jaxrl.env.base import Environment
-from jaxrl.learners.base import Learner
+from jaxrl.learners.base import Learner, RolloutSettings
 from jaxrl.learners.critic import Critic
 from jaxrl.learners.lagrangian import Lagrangian
 from jaxrl.policies.actor import Uniform
 from jaxrl.policies.policy import Policy
 
 
-class PPOSettings(LearnerSettings):
+class PPOSettings(RolloutSettings):
     """The `[ppo]` table. docs/ppo.md describes each key."""
 
     total_steps: Duration = 500_000
@@ -48,13 +48,11 @@ class PPOSettings(LearnerSettings):
     multiplier_damping: Weight = 1.0
     limit_margin: Fraction = 0.05
 
-    @property
-    def rollout_size(self) -> int:
-        return self.num_envs * self.num_steps
-
-    @property
-    def num_updates(self) -> Any:
-        return -(-self.total_steps // self.rollout_size)
+    def taking_over(self) -> Self:
+        """For a start from a trained policy, which an untrained critic's advice would erase."""
+        if "warmup_updates" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"warmup_updates": min(5, self.num_updates // 2)})
 
     @pydantic.model_validator(mode="after")
     def _sizes_fit(self) -> Self:

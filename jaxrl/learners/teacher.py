@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.errors import UserError
+from jaxrl.data import hooks, replay
 from jaxrl.data.checks import illegal_rows
 from jaxrl.env import rollout
 from jaxrl.env.base import Environment
@@ -35,6 +36,7 @@ def demonstrations(
     env: Environment, params: Any, teacher: Actor, key: jax.Array, steps: int
 ) -> Examples:
     """`steps` of the teacher's decisions, refused if one of them is illegal."""
+    replay.check_memory(hooks.example_step(env, params, teacher), steps, 1, "bc.teacher_steps")
     start_key, play_key = jax.random.split(key)
     lanes, parts = _start(env, params, teacher, start_key, LANES), []
     for part in range(-(-steps // (LANES * STEPS))):

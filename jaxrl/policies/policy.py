@@ -30,6 +30,7 @@ class PolicySpec(Settings):
         head: A key of HEADS, or None for the one that the action spec picks.
         masked: It was trained under action masks, so `act` refuses to go without one.
         columns: How raw rows become observations, if it was trained on named columns.
+        from_dataset: It learned from logged rows, on which it must not be judged.
     """
 
     # An action's bounds may be infinite.
@@ -41,6 +42,7 @@ class PolicySpec(Settings):
     head: str | None = None
     masked: bool = False
     columns: Columns | None = None
+    from_dataset: bool = False
 
     @property
     def module(self) -> Head:

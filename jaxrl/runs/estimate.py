@@ -27,6 +27,7 @@ def estimate(
     stochastic: bool | None = None,
     gamma: float = 1.0,
     models: bool = True,
+    fresh: bool = False,
     **dataset: Any,
 ) -> dict[str, Any]:
     """Judge from a log whether a policy is better than the one that logged it.
@@ -42,6 +43,7 @@ def estimate(
         stochastic: Whether the policy samples. By default it is greedy if actions are discrete.
         gamma: The discount of an episode's later rewards.
         models: Fit the models that the direct and doubly robust estimators need.
+        fresh: Your word that the policy was trained on no row of the log. Nothing is left out.
         dataset: Keys of a recipe's `[dataset]` table, such as `action` and `propensity`. They
             default to those that the run was trained with.
     """
@@ -53,15 +55,19 @@ def estimate(
     if not is_run and not isinstance(policy, Policy) and stochastic is not None:
         raise UserError("Only a saved policy has a greedy and a stochastic form. Choose neither.")
 
+    if isinstance(policy, Policy) and policy.spec.from_dataset and not fresh:
+        raise UserError(
+            "This policy was trained on a dataset, and only its run folder knows which rows to "
+            "leave out. Pass the folder, or fresh=True if the log holds none of them."
+        )
+
     target: Any = policy
     about: dict[str, Any] = {}
     notes: list[str] = []
     if is_run:
-        target, data, about, notes = _from_run(log, Path(target), stage, seed, dataset)
+        target, data, about, notes = _from_run(log, Path(target), stage, seed, dataset, fresh)
     else:
         data = _read(log, dataset, policy if isinstance(policy, Policy) else None)
-    if isinstance(policy, Policy):
-        notes.append("No episode was left out: the log must not hold any that trained this policy.")
     if probabilities is not None:
         names = [probabilities] if isinstance(probabilities, str) else list(probabilities)
         columns = [data.column(name) for name in names]
@@ -90,7 +96,12 @@ def _holds_states(log: str) -> bool:
 
 
 def _from_run(
-    log: str | Path, run: Path, stage: str | None, seed: int | None, names: dict[str, Any]
+    log: str | Path,
+    run: Path,
+    stage: str | None,
+    seed: int | None,
+    names: dict[str, Any],
+    fresh: bool,
 ) -> tuple[Policy, Dataset, dict[str, Any], list[str]]:
     """The run's policy, the episodes that are new to it, which policy it is, and notes."""
     from jaxrl.runs import saved
@@ -110,13 +121,16 @@ def _from_run(
     defaults = {} if trained_with is None else trained_with.model_dump()
     data, notes = _read(log, defaults | names, policy), []
 
-    fitted = saved.fitted_fingerprints(run)
+    fitted = None if fresh else saved.fitted_fingerprints(run)
     if fitted is not None and (seen := provenance.seen_episodes(data, fitted)).any():
         if seen.all():
             raise UserError(
-                f"{run} was trained on all of {log}, where even a useless policy looks good. "
-                "Give a newer log, or train with dataset.test above 0."
+                f"No row of {log} can be told from those that {run} was trained on, where even a "
+                "useless policy looks good. Give a newer log with an id or time column, or add "
+                "--fresh if you know that it holds none of them."
             )
-        notes.append(f"Left out because the policy was trained on them: {count(data, seen)}.")
+        notes.append(
+            f"Left out because the policy may have been trained on them: {count(data, seen)}."
+        )
         data = data.select(~seen)
     return policy, data, {"run": str(run), "stage": stage, "seed": seed}, notes

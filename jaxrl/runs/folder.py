@@ -43,14 +43,22 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def choose(cls, out: str | Path | None, name: str) -> "RunFolder":
-        """`out` if it is free, or else the first free one of runs/NAME, runs/NAME-2, ..."""
-        if out is None:
-            names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
-            out = next(path for name in names if not (path := Path("runs", name)).exists())
-        folder = cls(Path(out).expanduser().resolve())
+    def free(cls, path: str | Path) -> "RunFolder":
+        folder = cls(Path(path).expanduser().resolve())
         folder.check_free()
         return folder
+
+    @classmethod
+    def claim(cls, name: str) -> "RunFolder":
+        """Make the first of runs/NAME, runs/NAME-2, ... that no other run has made."""
+        path = Path("runs", name).resolve()
+        path.parent.mkdir(exist_ok=True)
+        for number in itertools.count(2):
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+            path = path.with_name(f"{name}-{number}")
+        return cls(path)
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":

@@ -97,11 +97,13 @@ class StageLoop:
                 chunk = int(np.clip(CHUNK_SECONDS / pace, 1, MAX_CHUNK))
                 if at.update in validations:
                     began += self._validate()
+                at.seconds += time.perf_counter() - began
                 last = interrupted() or at.update == total
                 if last or time.perf_counter() - saved_at >= self.settings.checkpoint_seconds:
+                    began = time.perf_counter()
                     self._save(wait=last)
                     saved_at = time.perf_counter()
-                at.seconds += time.perf_counter() - began
+                    at.seconds += saved_at - began
                 self.progress.advance(at.update / total, self._steps() / at.seconds)
                 if last:
                     return
@@ -214,13 +216,14 @@ class StageLoop:
         if not self.validations and len(self.seeds) > 1:
             self._validate()
         elif not self.validations:
-            self.best, at.selected_updates = self._policies(), [at.update]
+            self.best = self._policies()
         report = {
             "steps": self._steps(),
             "steps_per_second": self._steps() / at.seconds,
             "compile_seconds": at.compile_seconds,
             "updates": at.update,
-            "selected_updates": at.selected_updates,
         }
+        if self.validations:
+            report["selected_updates"] = at.selected_updates
         best_seed = self.seeds[at.merits.index(max(at.merits))]
         return StageResult(self.best, self.seeds, best_seed, report, at.metrics_size)

@@ -139,6 +139,8 @@ def _validate(document: dict[str, Any]) -> Recipe:
         if name in document or name in ("network", "evaluation", "run", *outline.stages)
     }
     tables = {"env": None, "dataset": None} | tables
+    if "ppo" in outline.stages[1:]:
+        tables["ppo"] = tables["ppo"].taking_over()
     stages = {name: tables[name] for name in outline.stages}
     recipe = Recipe(outline, stages=stages, **{name: tables[name] for name in TABLES})
     _check_sources(recipe)

@@ -59,6 +59,11 @@ def _off_policy(kind: type[OffPolicy], problem: Problem, settings: OffPolicySett
     prefill = None
     if (dataset := problem.dataset) is not None:
         train = dataset.train
+        if train.one_step and problem.params.max_steps_in_episode > 1:
+            raise UserError(
+                f"Each row of {train.source.path} is a decision with no future, which would teach "
+                f"wrong values for {problem.env.name}. Name dataset.episode or dataset.terminated."
+            )
         prefill = trees.take(train.transitions, train.has_next & train.has_reward)
     return kind.create(problem.env, problem.params, settings, prefill)
 

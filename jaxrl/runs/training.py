@@ -62,19 +62,20 @@ def train(
         name: value for name, value in {"seed": seed, "seeds": seeds}.items() if value is not None
     }
     resolved = resolve(recipe, {**(overrides or {}), **given})
-    folder = RunFolder.choose(out, "run" if isinstance(recipe, Mapping) else Path(recipe).stem)
+    folder = None if out is None else RunFolder.free(out)
     # Whatever can be refused is refused before the folder is made.
     bar = Progress(visible=progress)
     with bar.phase("prepare", "reading and checking"):
         given_inputs = inputs.read(resolved)
         bar.say(given_inputs.description)
-        job = _Job.prepare(resolved, given_inputs.problem, folder, bar, {})
+        job = _Job.prepare(resolved, given_inputs.problem, bar, {})
+    folder = folder or RunFolder.claim("run" if isinstance(recipe, Mapping) else Path(recipe).stem)
     with folder.writing():
         folder.check_free()
         given_inputs.record(folder)
         del given_inputs  # a large dataset's fingerprints are large too
         write_whole(folder.recipe, resolved.to_toml())
-        return job.finish()
+        return job.finish(folder)
 
 
 def resume(path: str | Path, *, progress: bool = True) -> Run:
@@ -91,8 +92,8 @@ def resume(path: str | Path, *, progress: bool = True) -> Run:
                 results[stage] = StageResult.load(folder.policies(stage))
         bar = Progress(visible=progress)
         with bar.phase("prepare", "reading and checking"):
-            job = _Job.prepare(recipe, _same_problem(recipe, folder), folder, bar, results)
-        return job.finish()
+            job = _Job.prepare(recipe, _same_problem(recipe, folder), bar, results)
+        return job.finish(folder)
 
 
 def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]:
@@ -126,7 +127,6 @@ class _Job:
     """A run with its input read and checked, and the results of the stages it has finished."""
 
     recipe: Recipe
-    folder: RunFolder
     progress: Progress
     problem: Problem
     spec: PolicySpec
@@ -138,11 +138,11 @@ class _Job:
         cls,
         recipe: Recipe,
         problem: Problem,
-        folder: RunFolder,
         progress: Progress,
         results: dict[str, StageResult],
     ) -> "_Job":
         spec = problem.policy_spec(recipe.network)
+        spec = spec.model_copy(update={"from_dataset": problem.dataset is not None})
         judging.check_names(problem, recipe.evaluation)
         learners = {
             name: STAGES[name].build(problem, settings)
@@ -151,24 +151,24 @@ class _Job:
         }
         for learner in learners.values():
             learner.check_memory(len(recipe.seeds))
-        return cls(recipe, folder, progress, problem, spec, learners, results)
+        return cls(recipe, progress, problem, spec, learners, results)
 
-    def finish(self) -> Run:
+    def finish(self, folder: RunFolder) -> Run:
         try:
             for name in list(self.learners):
                 with self.progress.phase(name, "compiling"):
-                    self.results[name] = self._train(name)
-                self.results[name].save(self.folder.policies(name))
+                    self.results[name] = self._train(name, folder)
+                self.results[name].save(folder.policies(name))
             with self.progress.phase("test", "scoring on fresh episodes"):
                 summary = judging.summarise(self.problem, self.recipe.evaluation, self.results)
-                curves.draw(self.folder.read_metrics(), summary, self.folder.curves)
+                curves.draw(folder.read_metrics(), summary, folder.curves)
         except KeyboardInterrupt:
-            command = shlex.join(["jaxrl", "resume", str(self.folder.path)])
+            command = shlex.join(["jaxrl", "resume", str(folder.path)])
             raise KeyboardInterrupt(f"Interrupted. Go on with: {command}") from None
-        write_whole(self.folder.summary, to_json(summary, indent=2) + "\n")
-        return _finished(self.folder)
+        write_whole(folder.summary, to_json(summary, indent=2) + "\n")
+        return _finished(folder)
 
-    def _train(self, name: str) -> StageResult:
+    def _train(self, name: str, folder: RunFolder) -> StageResult:
         seeds, evaluation = np.array(self.recipe.seeds, np.int32), self.recipe.evaluation
         earlier = next(reversed(self.results.values()), None)
         index = np.full_like(seeds, len(self.results))
@@ -180,6 +180,6 @@ class _Job:
             merit=functools.partial(judging.validation_merit, self.problem, evaluation),
             validations=0 if STAGES[name].selects_itself else evaluation.validations,
             settings=self.recipe.run,
-            folder=self.folder,
+            folder=folder,
             progress=self.progress,
         ).run(earlier.metrics_size if earlier else 0)

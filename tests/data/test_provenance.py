@@ -7,6 +7,7 @@ from jaxrl.data.provenance import fingerprints, seen_episodes
 
 ROWS = 600
 KINDS = ["continuous", "same customers", "discrete with ids", "discrete", "episodes"]
+KINDS += ["clock times", "days"]
 
 
 def log(kind, seed, rows=ROWS):
@@ -21,6 +22,10 @@ def log(kind, seed, rows=ROWS):
     frame["reward"] = rng.integers(2, size=rows)
     if kind == "discrete with ids":
         frame["id"] = np.arange(rows)
+    if kind == "clock times":
+        frame["at"] = 1.7e9 + 1e5 * seed + 1.37 * np.arange(rows)
+    if kind == "days":
+        frame["day"] = 100 * seed + np.arange(rows) // 100
     if kind == "episodes":
         frame["episode"], frame["order"] = np.divmod(np.arange(rows) + seed * 10_000, 20)
     return frame
@@ -62,14 +67,28 @@ def test_appended_rows_are_kept(trained):
     fresh = log(kind, 1)
     expected = rows(pd.concat([test, fresh]))
     assert rows(left(pd.concat([old, fresh]))) == rows(left(pd.concat([fresh, old]))) == expected
-    if kind != "discrete":
+    if kind not in ("discrete", "days"):
         assert rows(left(pd.concat([old, fresh]).sample(frac=1, random_state=0))) == expected
 
 
 @pytest.mark.parametrize("size", [ROWS // 2, ROWS, 5 * ROWS])
 def test_a_fresh_log_that_looks_alike_loses_nothing(trained, size):
     kind, _, _, left = trained
-    assert len(left(log(kind, 1, size))) == size
+    # With three states and no ids, nothing could show that it is fresh.
+    assert len(left(log(kind, 1, size))) == (0 if kind == "discrete" else size)
+
+
+@pytest.mark.parametrize(
+    "trained", ["continuous", "discrete", "clock times", "days"], indirect=True
+)
+def test_no_training_row_is_left_in_a_rolling_window_or_a_filtered_copy(trained):
+    kind, old, test, left = trained
+    both = pd.concat([old, log(kind, 1).set_axis(range(ROWS, 2 * ROWS))])
+    for part in (both[200:], both[both.x > 0]):
+        kept = set(left(part).index)
+        assert kept <= {*test.index, *range(ROWS, 2 * ROWS)}
+        if kind != "discrete":
+            assert kept >= set(part.index[part.index >= ROWS])
 
 
 def test_rewards_filled_in_later_hide_nothing(trained):

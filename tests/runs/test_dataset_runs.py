@@ -76,6 +76,11 @@ def test_an_estimate_leaves_out_the_training_rows_of_a_grown_and_shuffled_log(ru
     assert report["verdict"] == "better"
 
 
+def test_a_bare_policy_is_not_judged_on_rows_that_it_may_have_seen(run, folder):
+    with pytest.raises(jaxrl.UserError, match="only its run folder knows"):
+        jaxrl.estimate(folder / "log.csv", jaxrl.load(run.path))
+
+
 def test_changed_data_is_noticed(tmp_path):
     orders(3000, seed=0).to_csv(tmp_path / "log.csv", index=False)
     run = clone(tmp_path / "log.csv", tmp_path / "run")

@@ -48,6 +48,11 @@ def test_a_mistake_is_named(overrides, message):
         resolve("cartpole", overrides)
 
 
+def test_ppo_warms_its_critic_up_by_default_only_after_another_stage():
+    cases = [{}, {"stages": ["bc", "ppo"]}, {"stages": ["bc", "ppo"], "ppo.warmup_updates": 0}]
+    assert [resolve("cartpole", case).stages["ppo"].warmup_updates for case in cases] == [0, 5, 0]
+
+
 def test_recipe_files_as_editors_save_them(tmp_path):
     path = tmp_path / "own.toml"
     path.write_bytes(b'\xef\xbb\xbfstages = ["ppo"]\r\n\r\n[env]\r\nname = "Pendulum-v1"\r\n')

@@ -183,6 +183,18 @@ def test_a_folder_in_use_is_left_untouched(run, tmp_path):
         assert before == {path: path.stat().st_mtime_ns for path in out.rglob("*")}
 
 
+def test_runs_that_start_together_get_folders_of_their_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [RunFolder.claim("a").path.name for _ in range(3)] == ["a", "a-2", "a-3"]
+
+
+def test_a_stage_of_one_update_can_be_interrupted(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, "bc", 1)
+        train(tmp_path, bc__epochs=1)
+    assert jaxrl.resume(tmp_path, progress=False).summary["stages"]["bc"]["steps_per_second"] > 0
+
+
 def test_two_processes_cannot_write_one_run(run, tmp_path):
     shutil.copy(run.path / "recipe.toml", tmp_path)
     with RunFolder(tmp_path).writing(), pytest.raises(jaxrl.UserError, match="Another process"):
@@ -194,6 +206,7 @@ def test_two_processes_cannot_write_one_run(run, tmp_path):
     [
         ({"env__teacher_shift": 2}, "illegal action"),
         ({"ppo__num_envs": 10**10, "ppo__warmup_updates": 0}, "GB"),
+        ({"bc__teacher_steps": 10**12}, "GB"),
         ({"env__name": "ProbeCounter"}, "no teacher"),
         ({"evaluation__select_by": "retrun"}, "Did you mean 'return'"),
     ],
