@@ -1,4 +1,7 @@
-"""Environments by name: those in the `jaxrl.envs` entry-point group, then gymnax's own."""
+"""Environments by name: the `jaxrl.envs` entry-point group, then gymnax's, then Gymnasium's.
+
+"gymnasium:NAME" goes straight to Gymnasium, which matters for names that gymnax has too.
+"""
 
 import dataclasses
 import functools
@@ -6,13 +9,15 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from importlib import metadata
-from typing import Any
+from typing import Any, Literal
 
+import gymnasium
 import gymnax
 import pydantic
 
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.settings import Settings, validate
+from jaxrl.env import host
 from jaxrl.env.adapter import adapt
 from jaxrl.env.base import Environment
 
@@ -29,6 +34,19 @@ def gymnax_names() -> list[str]:
     return [name for name in gymnax.registered_envs if name not in DOWNLOADS_DATA]
 
 
+def kind(name: str) -> Literal["jax", "host"]:
+    """Whether `make` builds it, or `host.make`. An unknown name is refused."""
+    if name in registered() or name in gymnax.registered_envs:
+        return "jax"
+    if name.startswith(host.PREFIX) or name in gymnasium.registry:
+        return "host"
+    known = [*registered(), *gymnax_names()]
+    hint = suggest(name, [*known, *gymnasium.registry])
+    if not hint.startswith("Did you mean"):
+        hint = f"{suggest(name, known)} Or name one of Gymnasium's as {host.PREFIX}NAME."
+    raise UserError(f"Unknown environment '{name}'. {hint}")
+
+
 def make(name: str, **options: Any) -> tuple[Environment, Any]:
     """Return `(env, params)`, as `gymnax.make` does.
 
@@ -43,9 +61,12 @@ def make(name: str, **options: Any) -> tuple[Environment, Any]:
             f"{name} downloads its data. To allow that, build it yourself and register it "
             "under another name with gymnax.register."
         )
-    if name not in gymnax_names():
-        known = [*registered(), *gymnax_names()]
-        raise UserError(f"Unknown environment '{name}'. {suggest(name, known)}")
+    if kind(name) == "host":
+        raise UserError(
+            f"{name} is a Gymnasium environment, which can score and collect but cannot be "
+            "compiled for training. Learn from a dataset.path, or choose a JAX environment "
+            "from `jaxrl list`."
+        )
     env = _gymnax_env(name)
     params = env.default_params
     return env, params.replace(**_checked(_plain_fields(params), options))

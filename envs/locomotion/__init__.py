@@ -1,0 +1,1 @@
+"""Hopper, HalfCheetah and Walker2d on MJX."""
