@@ -1,7 +1,9 @@
 """The tasks as pure steps on MJX, which is imported only when one is made."""
 
+import contextlib
 import dataclasses
 import functools
+import io
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -114,8 +116,10 @@ def simulate(model: Any, state: State, action: jax.Array, substeps: int) -> Stat
 @functools.cache
 def _model(task: Task) -> Any:
     try:
-        import mujoco
-        from mujoco import mjx
+        # MJX prints that it lacks Warp, which is not used here, and that would spoil JSON output.
+        with contextlib.redirect_stdout(io.StringIO()):
+            import mujoco
+            from mujoco import mjx
     except ImportError:
         raise host.needs_mujoco(task.name) from None
     file = resources.files("gymnasium") / "envs" / "mujoco" / "assets" / task.model_file

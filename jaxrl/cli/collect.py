@@ -14,7 +14,7 @@ def add_commands(commands: Any) -> None:
     add("folder", metavar="DIR", nargs="?", help="a run folder (or give --env and --policy)")
     add("--out", metavar="FILE", required=True, help="a new .jsonl, .jsonl.gz or .parquet file")
     add("--steps", type=count, metavar="N", required=True, help="how many rows")
-    add("--env", metavar="NAME", help="the environment (default: the run's)")
+    add("--env", metavar="NAME", help="ours, gymnax's or gymnasium:NAME (default: the run's)")
     add("--policy", metavar="BASELINE", help="a baseline such as random or teacher")
     add("--stage", metavar="NAME", help="the run's stage (default: its last)")
     add("--policy-seed", type=int, metavar="N", help="the run's seed (default: best on validation)")

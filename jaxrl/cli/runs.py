@@ -70,6 +70,7 @@ def _list(options: argparse.Namespace) -> None:
     for names in (sorted(registry.registered()), registry.gymnax_names()):
         lines = textwrap.wrap(", ".join(names), 78, break_on_hyphens=False)
         print(*(f"  {line}" for line in lines), sep="\n")
+    print("\nTo score or collect in any of Gymnasium's, name it as in gymnasium:Hopper-v5.")
 
 
 def _training() -> Any:

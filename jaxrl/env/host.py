@@ -1,4 +1,4 @@
-"""Any Gymnasium environment, stepped on the host, to evaluate and collect in but not to train in."""
+"""Any Gymnasium environment, stepped on the host, for evaluating and collecting."""
 
 import contextlib
 import dataclasses

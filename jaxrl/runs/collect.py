@@ -1,9 +1,10 @@
 """`collect`: play a saved policy or a baseline, and stream its decisions into a log."""
 
+import contextlib
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,13 +17,15 @@ from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.keys import Stream, key_for
 from jaxrl.core.settings import Count, Fraction, Settings, Weight, validate
+from jaxrl.core.transitions import Transitions
 from jaxrl.data.dataset import describe_spec
 from jaxrl.data.log_writer import DecisionLog, check_destination
-from jaxrl.env import registry, rollout
+from jaxrl.env import host, registry, rollout
 from jaxrl.policies.actor import Actor, Uniform
 from jaxrl.policies.exploration import EpsilonGreedy, GaussianNoise
 from jaxrl.policies.networks import NetworkSettings
-from jaxrl.policies.policy import Policy, PolicySpec
+from jaxrl.policies.observations import ObservationSpec
+from jaxrl.policies.policy import Policy
 from jaxrl.runs import catalogue, interruption, saved
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.problem import Problem
@@ -33,6 +36,10 @@ MAX_LANES = 256
 # The end of the log cuts one episode in each lane, so a lane must be many episodes long.
 EPISODES_PER_LANE = 8
 CHUNK_NUMBERS = 1 << 19
+# An interruption waits for the chunk to end, and steps on the host are slow.
+HOST_CHUNK_STEPS = 4096
+
+Chunks = Generator[Transitions, None, None]
 
 _start = jax.jit(rollout.start, static_argnames=("env", "lanes"))
 _rollout = jax.jit(rollout.rollout, static_argnames=("env", "steps"))
@@ -52,6 +59,25 @@ class Collected:
     path: Path
     rows: int
     episodes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """An environment of either kind. `name` and `options` are what the log records.
+
+    Attributes:
+        play: From `(actor, key, lanes, length, chunk)` to `length` steps on the host, in pieces
+            of at most `[chunk, lanes]`.
+    """
+
+    name: str
+    options: dict[str, Any]
+    observations: ObservationSpec
+    actions: ActionSpec
+    baselines: Mapping[str, Actor]
+    time_limit: int
+    max_lanes: int
+    play: Callable[[Actor, jax.Array, int, int, int], Chunks]
 
 
 def collect(
@@ -75,7 +101,7 @@ def collect(
         run: A run folder, which gives the policy and the environment unless they are named.
         out: A new .jsonl, .jsonl.gz or .parquet file.
         steps: How many rows.
-        env: An environment's name.
+        env: An environment's name, which may be one of Gymnasium's.
         policy: A baseline of the environment, such as "random" or "teacher".
         stage: The run's stage; by default its last.
         policy_seed: The run's seed; by default the best on validation.
@@ -88,30 +114,28 @@ def collect(
     options = validate(_Options, {"steps": steps, "seed": seed, "epsilon": epsilon, "noise": noise})
     check_destination(Path(out).expanduser())
     name, env_options = _environment(run, env, overrides or {})
-    problem = Problem(*registry.make(name, **env_options))
-    spec = problem.policy_spec(NetworkSettings())
-    actor = _actor(problem, spec, run, policy, stage, policy_seed)
-    actor = _exploring(actor.greedy() if greedy else actor, spec.actions, options)
+    source = _source(name, env_options)
+    actor = _actor(source, run, policy, stage, policy_seed)
+    actor = _exploring(actor.greedy() if greedy else actor, source.actions, options)
     certain = _is_deterministic(actor)
     if certain:
-        remedy = "--epsilon 0.1" if isinstance(spec.actions, Discrete) else "--noise 0.1"
+        remedy = "--epsilon 0.1" if isinstance(source.actions, Discrete) else "--noise 0.1"
         log.warning("This policy never explores, so its log cannot judge another. Try %s.", remedy)
 
-    lanes = count_lanes(options.steps, int(problem.params.max_steps_in_episode))
+    lanes = count_lanes(options.steps, source.time_limit, source.max_lanes)
     length = options.steps // lanes
-    chunk = min(length, max(1, CHUNK_NUMBERS // (lanes * (spec.observations.size + 4))))
-    start_key, play_key = jax.random.split(key_for(Stream.COLLECT, options.seed))
-    state = _start(problem.env, problem.params, actor, start_key, lanes)
-    prefix = _digest(actor, name, env_options, policy, options)
-    file = DecisionLog(out, spec.actions, env=name, options=env_options, prefix=prefix)
+    chunk = min(length, max(1, CHUNK_NUMBERS // (lanes * (source.observations.size + 4))))
+    chunks = source.play(actor, key_for(Stream.COLLECT, options.seed), lanes, length, chunk)
+    prefix = _digest(actor, source.name, source.options, policy, options)
+    file = DecisionLog(out, source.actions, env=source.name, options=source.options, prefix=prefix)
     try:
-        with interruption.deferred() as interrupted, file:
-            for done in range(0, length, chunk):
-                key = jax.random.fold_in(play_key, done // chunk)
-                state, made = _rollout(problem.env, problem.params, actor, state, key, chunk)
-                if certain and not isinstance(spec.actions, Discrete):
-                    made = made.replace(log_prob=None)  # A fixed amount has no density.
-                file.write(trees.take(jax.device_get(made), slice(length - done)))
+        with interruption.deferred() as interrupted, file, contextlib.closing(chunks):
+            for made in chunks:
+                if certain and not isinstance(source.actions, Discrete):
+                    made = dataclasses.replace(
+                        made, log_prob=None
+                    )  # A fixed amount has no density.
+                file.write(made)
                 if interrupted.is_set():
                     break
     except KeyboardInterrupt:
@@ -119,9 +143,9 @@ def collect(
     return Collected(file.path, file.rows, file.episodes)
 
 
-def count_lanes(steps: int, time_limit: int) -> int:
+def count_lanes(steps: int, time_limit: int, max_lanes: int = MAX_LANES) -> int:
     """As many as share the steps equally and leave each lane room for whole episodes."""
-    most = min(MAX_LANES, max(1, steps // (EPISODES_PER_LANE * time_limit)))
+    most = min(max_lanes, max(1, steps // (EPISODES_PER_LANE * time_limit)))
     return next(lanes for lanes in range(most, 0, -1) if steps % lanes == 0)
 
 
@@ -144,9 +168,55 @@ def _environment(
     return name, options
 
 
+def _source(name: str, options: dict[str, Any]) -> _Source:
+    if registry.kind(name) == "host":
+        return _host_source(host.make(name, **options))
+    problem = Problem(*registry.make(name, **options))
+    if twin := host.twin(problem.env, problem.params):
+        return dataclasses.replace(_host_source(twin), baselines=problem.baselines)
+    env, params, spec = problem.env, problem.params, problem.policy_spec(NetworkSettings())
+
+    def play(actor: Actor, key: jax.Array, lanes: int, length: int, chunk: int) -> Chunks:
+        start_key, play_key = jax.random.split(key)
+        state = _start(env, params, actor, start_key, lanes)
+        for done in range(0, length, chunk):
+            chunk_key = jax.random.fold_in(play_key, done // chunk)
+            state, made = _rollout(env, params, actor, state, chunk_key, chunk)
+            yield trees.take(jax.device_get(made), slice(length - done))
+
+    return _Source(
+        name=name,
+        options=options,
+        observations=spec.observations,
+        actions=spec.actions,
+        baselines=problem.baselines,
+        time_limit=int(params.max_steps_in_episode),
+        max_lanes=MAX_LANES,
+        play=play,
+    )
+
+
+def _host_source(env: host.HostEnvironment) -> _Source:
+    def play(actor: Actor, key: jax.Array, lanes: int, length: int, chunk: int) -> Chunks:
+        chunk = min(chunk, HOST_CHUNK_STEPS // lanes)
+        with contextlib.closing(env), env.lanes(actor, key, lanes) as playing:
+            for done in range(0, length, chunk):
+                yield playing.rollout(min(chunk, length - done))
+
+    return _Source(
+        name=env.name,
+        options=env.options,
+        observations=env.observation_spec,
+        actions=env.action_spec,
+        baselines=env.baselines,
+        time_limit=env.time_limit,
+        max_lanes=host.LANES,
+        play=play,
+    )
+
+
 def _actor(
-    problem: Problem,
-    spec: PolicySpec,
+    source: _Source,
     run: str | Path | None,
     baseline: str | None,
     stage: str | None,
@@ -157,15 +227,15 @@ def _actor(
             raise UserError(
                 "--stage and --policy-seed choose a run's policy. Drop them or --policy."
             )
-        if baseline not in problem.baselines:
-            hint = suggest(baseline or "", problem.baselines)
-            raise UserError(f"--policy must name a baseline of {problem.env.name}. {hint}")
-        return problem.baselines[baseline]
+        if baseline not in source.baselines:
+            hint = suggest(baseline or "", source.baselines)
+            raise UserError(f"--policy must name a baseline of {source.name}. {hint}")
+        return source.baselines[baseline]
     policy = saved.load(run, stage=stage, seed=seed)
     for part in ("observations", "actions"):
-        ours, theirs = (describe_spec(getattr(side, part)) for side in (policy.spec, spec))
+        ours, theirs = (describe_spec(getattr(side, part)) for side in (policy.spec, source))
         if ours != theirs:
-            raise UserError(f"{run} has {ours}, but {problem.env.name} has {theirs}.")
+            raise UserError(f"{run} has {ours}, but {source.name} has {theirs}.")
     return policy
 
 

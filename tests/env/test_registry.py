@@ -13,6 +13,8 @@ from jaxrl.env import registry, rollout
 from jaxrl.policies.actor import Uniform
 
 GYMNAX = [name for name in registry.gymnax_names() if not name.startswith("Probe")]
+# MJX takes too long to compile for these tests, and has its own.
+OURS = [name for name, entry in registry.registered().items() if "locomotion" not in entry.module]
 
 
 def random_play(env, actor, steps):
@@ -26,7 +28,7 @@ def random_play(env, actor, steps):
 class TestEveryEnvironment(chex.TestCase):
     @chex.variants(with_jit=True, with_device=True)
     def test_random_play_keeps_the_contract(self):
-        for name in [*registry.registered(), "CartPole-v1"]:
+        for name in [*OURS, "CartPole-v1"]:
             with self.subTest(name):
                 self.check_contract(*jaxrl.make(name))
 
@@ -89,8 +91,21 @@ def test_options_reach_the_params_and_the_environment_is_reused():
         ("CartPole-v1", {"max_steps_in_episode": 0}, "env.max_steps_in_episode"),
         ("moderation", {"wrongful_limit": 2}, "'env.wrongful_limit' cannot be 2"),
         ("MNISTBandit-bsuite", {}, "downloads"),
+        ("Hopper-v5", {}, "cannot be compiled for training"),
+        ("Hoper-v5", {}, "Did you mean 'Hopper-v5'"),
+        ("zzz", {}, "moderation.*gymnasium:NAME"),
     ],
 )
 def test_mistakes_are_named(name, options, message):
     with pytest.raises(jaxrl.UserError, match=message):
         jaxrl.make(name, **options)
+
+
+def test_gymnasium_gets_the_prefixed_names_and_those_that_nobody_else_knows():
+    kinds = {
+        "hopper": "jax",
+        "CartPole-v1": "jax",
+        "gymnasium:CartPole-v1": "host",
+        "Hopper-v5": "host",
+    }
+    assert {name: registry.kind(name) for name in kinds} == kinds

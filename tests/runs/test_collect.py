@@ -1,5 +1,6 @@
 import signal
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -33,6 +34,28 @@ def test_a_masked_rule_with_exploration_logs_true_propensities(tmp_path):
     assert not steps.mask.all()
     np.testing.assert_allclose(data.propensity, expected, rtol=1e-5)
     assert np.mean(1 / steps.mask.sum(axis=1) / data.propensity) == pytest.approx(1, abs=0.1)
+
+
+def test_a_gymnasium_log_holds_true_endings_and_propensities(tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "HOST_CHUNK_STEPS", 70)
+    name, options = "gymnasium:CartPole-v1", {"max_episode_steps": 15}
+    overrides = {"env.max_episode_steps": 15}
+    log = collect(
+        env=name, policy="random", steps=600, overrides=overrides, out=tmp_path / "a.parquet"
+    )
+    data = load(log.path)
+    steps = data.transitions
+    assert (len(data), data.env.name, data.env.options) == (600, name, options)
+    assert steps.terminated.any() and steps.truncated.any() and data.has_next.all()
+    np.testing.assert_allclose(data.propensity, 0.5, rtol=1e-6)
+    assert len(np.unique(steps.obs[data.starts], axis=0)) == data.num_episodes
+    cartpole = gymnasium.make("CartPole-v1").unwrapped
+    for row in range(len(data)):
+        cartpole.reset()
+        cartpole.state = np.float64(steps.obs[row])
+        successor, _, terminated, _, _ = cartpole.step(int(steps.action[row]))
+        np.testing.assert_allclose(steps.next_obs[row], successor, atol=1e-5)
+        assert steps.terminated[row] == terminated
 
 
 def test_noisy_actions_keep_their_density_unclipped():
