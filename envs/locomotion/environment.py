@@ -1,9 +1,7 @@
 """The tasks as pure steps on MJX, which is imported only when one is made."""
 
-import contextlib
 import dataclasses
 import functools
-import io
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -115,13 +113,7 @@ def simulate(model: Any, state: State, action: jax.Array, substeps: int) -> Stat
 
 @functools.cache
 def _model(task: Task) -> Any:
-    try:
-        # MJX prints that it lacks Warp, which is not used here, and that would spoil JSON output.
-        with contextlib.redirect_stdout(io.StringIO()):
-            import mujoco
-            from mujoco import mjx
-    except ImportError:
-        raise host.needs_mujoco(task.name) from None
+    mujoco, mjx = (host.import_mujoco(task.name, module) for module in ("mujoco", "mujoco.mjx"))
     file = resources.files("gymnasium") / "envs" / "mujoco" / "assets" / task.model_file
     with jax.ensure_compile_time_eval():  # The first call may come from inside a trace.
         return mjx.put_model(mujoco.MjModel.from_xml_string(file.read_text()), impl="jax")

@@ -2,6 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
+import importlib
+import io
+import logging
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
@@ -18,6 +22,8 @@ from jaxrl.env import host_spaces
 from jaxrl.env.host_lanes import Lanes
 from jaxrl.policies.actor import Actor, Uniform
 from jaxrl.policies.observations import ObservationSpec
+
+log = logging.getLogger("jaxrl")
 
 PREFIX = "gymnasium:"
 # Decisions are made in batches of one size, so that any number of episodes needs one compilation.
@@ -126,20 +132,37 @@ def play(
     return {"return": returns, "length": lengths}
 
 
-def needs_mujoco(name: str) -> UserError:
-    return UserError(
-        f"{name} needs MuJoCo. Install it from your copy of jaxrl with: pip install '.[locomotion]'"
-    )
+def import_mujoco(name: str, module: str = "mujoco") -> Any:
+    """A module of MuJoCo's, on behalf of the environment `name`, with its chatter in our log."""
+    try:
+        # MJX prints that it lacks Warp, which is not used here, and that would spoil JSON output.
+        with contextlib.redirect_stdout(io.StringIO()):
+            mujoco, wanted = importlib.import_module("mujoco"), importlib.import_module(module)
+    except ImportError:
+        raise UserError(
+            f"{name} needs {module}. Install it from your copy of jaxrl with: "
+            "pip install '.[locomotion]'"
+        ) from None
+    # Left alone, it repeats each warning for every lane and writes a file in the working folder.
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(_log_once)
+    return wanted
+
+
+@functools.cache
+def _log_once(message: str) -> None:
+    # What is deprecated is in Gymnasium's model files, where a user can do nothing about it.
+    log.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "MuJoCo: %s", message)
 
 
 def _build(name: str, options: dict[str, Any]) -> gymnasium.Env:
+    bare = name.removeprefix(PREFIX)
+    if "mujoco" in str(getattr(gymnasium.registry.get(bare), "entry_point", "")):
+        import_mujoco(name)
     try:
-        return gymnasium.make(name.removeprefix(PREFIX), **options)
+        return gymnasium.make(bare, **options)
     except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
-        missing = error.__cause__ or error
-        if isinstance(missing, ImportError) and missing.name in ("mujoco", "imageio"):
-            raise needs_mujoco(name) from None
-        raise UserError(f"Gymnasium cannot make {name.removeprefix(PREFIX)}. {error}") from error
+        raise UserError(f"Gymnasium cannot make {bare}. {error}") from error
 
 
 def _reference_returns(spec: Any) -> tuple[float, float] | None:

@@ -153,8 +153,6 @@ def test_mistakes_are_named(name, options, message):
 
 
 def test_missing_mujoco_gives_the_install_command(monkeypatch):
-    for module in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
-        monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "mujoco", None)
     with pytest.raises(UserError, match=r"pip install '\.\[locomotion\]'"):
         host.make("Hopper-v5")
