@@ -16,3 +16,8 @@ def standardised(values: jax.Array) -> jax.Array:
     """Mean 0 and variance 1 along the last axis."""
     centred = values - values.mean(axis=-1, keepdims=True)
     return centred / (jnp.sqrt(jnp.square(centred).mean(axis=-1, keepdims=True)) + 1e-8)
+
+
+def expectile(error: jax.Array, level: chex.Numeric) -> jax.Array:
+    """For `error = target - prediction`. At level 0.5 it is the plain squared error."""
+    return 2 * jnp.where(error > 0, level, 1 - level) * jnp.square(error)

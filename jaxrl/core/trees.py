@@ -1,9 +1,11 @@
 """Small operations on every leaf of a pytree."""
 
+import hashlib
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Tree = TypeVar("Tree")
 
@@ -59,3 +61,16 @@ def path_name(path: Any) -> str:
 def by_path(tree: Any) -> dict[str, Any]:
     """The leaves, in order, under their paths' names."""
     return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def from_paths(example: Tree, named: dict[str, Any]) -> Tree:
+    """Undo `by_path`, for a tree shaped as `example`."""
+    return jax.tree.map_with_path(lambda path, _: named[path_name(path)], example)
+
+
+def digest(tree: Any) -> str:
+    """A hash of the leaves' bytes."""
+    found = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        found.update(np.ascontiguousarray(leaf))
+    return found.hexdigest()

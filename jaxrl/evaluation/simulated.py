@@ -17,7 +17,11 @@ Scores = dict[str, np.ndarray]
 
 def score(env: Environment, params: Any, actor: Actor, key: jax.Array, episodes: int) -> Scores:
     """Each metric as one pseudo-value per episode, `[episodes]` or `[episodes, groups]`."""
-    totals = play(env, params, actor.greedy(), key, episodes)
+    return scores_of(env, play(env, params, actor.greedy(), key, episodes))
+
+
+def scores_of(env: Environment, totals: Mapping[str, np.ndarray]) -> Scores:
+    """`score`, from the totals of episodes already played."""
     return {"return": totals["return"], **pseudo_values(env.metrics, totals)}
 
 

@@ -35,6 +35,11 @@ class Learner(struct.PyTreeNode):
         """How many updates go by before the policy starts to change."""
         return 0
 
+    @property
+    def follows_best(self) -> bool:
+        """Whether the runner must validate after every update, and then call `with_best`."""
+        return False
+
     def check_memory(self, seeds: int) -> None:
         """Refuse, before anything is compiled, a state too large to hold for so many seeds."""
 
@@ -49,3 +54,19 @@ class Learner(struct.PyTreeNode):
     def policy(self, state: Any) -> Policy:
         """The result so far. It only rearranges the state, so it serves a stack of seeds too."""
         raise NotImplementedError
+
+    def with_best(self, state: Any, best: Policy) -> Any:
+        """The state, told of the best policy on validation. It only rearranges, like `policy`."""
+        return state
+
+    def extras(self, state: Any) -> dict[str, Any]:
+        """Further arrays to save and to hand to the next stage. It only rearranges, too.
+
+        The runner scores parameters under "last" beside the selected policy, and puts the scalars
+        under "report" into the summary.
+        """
+        return {}
+
+    def start(self, key: jax.Array, policy: Policy, extras: dict[str, Any]) -> Any:
+        """`init`, given also the `extras` of the stage before, named as by `trees.by_path`."""
+        return self.init(key, policy)

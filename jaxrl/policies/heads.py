@@ -49,6 +49,22 @@ class GaussianHead(Head):
         return Gaussian(centre + radius * mean, log_std)
 
 
+def bounded_gaussian(outputs: jax.Array) -> Gaussian:
+    """`[*B, 2 D]` to a mean within [-1, 1] and a spread between e^-5 and 1."""
+    mean, spread = jnp.split(jnp.tanh(outputs), 2, axis=-1)
+    return Gaussian(mean, 2.5 * (spread - 1))
+
+
+class BoundedGaussianHead(Head):
+    """BPPO's own: a mean within the bounds and a spread for each observation. Samples are not."""
+
+    @nn.compact
+    def __call__(self, features: jax.Array, mask: None = None) -> Gaussian:
+        outputs = MLP(self.settings, 2 * self.actions.size, output_gain=0.01, name="mlp")(features)
+        unit, (centre, radius) = bounded_gaussian(outputs), self.actions.centre_and_radius
+        return Gaussian(centre + radius * unit.mean, unit.log_std + jnp.log(radius))
+
+
 class QHead(Head):
     """Action values. The distribution is their masked softmax, whose mode is the greedy action."""
 
@@ -78,10 +94,13 @@ class SquashedGaussianHead(Head):
 HEADS: dict[str, type[Head]] = {
     "categorical": CategoricalHead,
     "gaussian": GaussianHead,
+    "bounded_gaussian": BoundedGaussianHead,
     "q": QHead,
     "squashed_gaussian": SquashedGaussianHead,
 }
 
 
-def default_head(actions: ActionSpec) -> str:
-    return "categorical" if isinstance(actions, Discrete) else "gaussian"
+def default_head(actions: ActionSpec, network: NetworkSettings) -> str:
+    if isinstance(actions, Discrete):
+        return "categorical"
+    return "bounded_gaussian" if network.gaussian == "bounded" else "gaussian"

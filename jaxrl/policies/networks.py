@@ -17,6 +17,7 @@ class NetworkSettings(Settings):
 
     hidden: tuple[Count, ...] = (64, 64)
     activation: Literal["tanh", "relu", "swish", "gelu", "elu"] = "tanh"
+    gaussian: Literal["plain", "bounded"] = "plain"
     normalise_observations: bool = True
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
 

@@ -44,7 +44,8 @@ class PolicySpec(Settings):
 
     @property
     def module(self) -> Head:
-        return HEADS[self.head or default_head(self.actions)](self.network, self.actions)
+        head = self.head or default_head(self.actions, self.network)
+        return HEADS[head](self.network, self.actions)
 
 
 class Policy(Actor):

@@ -17,7 +17,7 @@ def draw(lines: Sequence[Line], summary: Mapping[str, Any], path: Path) -> None:
     panels = []
     for stage in summary["stages"]:
         own = [line for line in lines if line["stage"] == stage]
-        metrics = ["return", *summary["limits"], "validation_loss"]
+        metrics = ["return", *summary["limits"], "validation_loss", "estimated_gain"]
         panels += [(stage, metric, own) for metric in metrics if own and metric in own[0]]
     if not panels:
         return
@@ -44,7 +44,7 @@ def _panel(axes: Axes, stage: str, metric: str, lines: list[Line], summary: Line
     if metric in summary["limits"]:
         axes.axhline(summary["limits"][metric], color="C3", linestyle="--", label="limit")
     if metric == "return":
-        baselines = [name for name in summary["results"] if name not in summary["stages"]]
+        baselines = [name for name in summary["results"] if name not in summary["gains"]]
         for colour, name in enumerate(baselines, start=1):
             level = summary["results"][name]["return"]["mean"]
             if name != "random" or len(baselines) == 1:

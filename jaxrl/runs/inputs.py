@@ -1,18 +1,18 @@
 """Reading a recipe's environment and dataset, and noticing later that they have changed."""
 
 import dataclasses
-import hashlib
 import json
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxrl.core import trees
 from jaxrl.core.errors import UserError
-from jaxrl.runs import checkpoints
+from jaxrl.runs import checkpoints, environments
 from jaxrl.runs.folder import RunFolder, write_whole
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import Recipe
+from jaxrl.runs.stages import offline_stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,19 +20,25 @@ class Inputs:
     """A problem, and what a run folder records of the files behind it.
 
     Attributes:
+        recipe: With the environment that the dataset records, if the run is to score in that.
         digests: For each file or folder that was read, a hash of the arrays made from it.
         fingerprints: Of the dataset's rows, by which `estimate` knows the ones trained on.
         description: What a user should know about the dataset.
+        files: What the run made and must keep, by name.
     """
 
+    recipe: Recipe
     problem: Problem
     digests: dict[str, str]
     fingerprints: dict[str, Any] | None = None
     description: str = ""
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
 
     def record(self, folder: RunFolder) -> None:
         record = {"format": checkpoints.FORMAT, "digests": self.digests}
         write_whole(folder.inputs, json.dumps(record, indent=2) + "\n")
+        for name, content in self.files.items():
+            (folder.path / name).write_bytes(content)
         if self.fingerprints is not None:
             np.savez(folder.fingerprints, **self.fingerprints)
 
@@ -48,29 +54,28 @@ class Inputs:
                 )
 
 
-def read(recipe: Recipe) -> Inputs:
-    env, params, digests = None, None, {}
-    if recipe.env is not None:
-        from jaxrl.env import registry
-
-        env, params = registry.make(**dict(recipe.env))
-        if getattr(recipe.env, "data", None):
-            digests["env.data"] = _digest(params)
+def read(recipe: Recipe, folder: RunFolder) -> Inputs:
+    """`folder` is the run's, which need not exist yet."""
+    problem, digests = environments.make(recipe.env), {}
+    if getattr(recipe.env, "data", None):
+        digests["env.data"] = trees.digest(problem.params)
     if recipe.dataset is None:
-        return Inputs(Problem(env, params), digests)
+        return Inputs(recipe, problem, digests)
 
     from jaxrl.data import load, provenance
+    from jaxrl.runs import own_log
 
-    data = load.load_dataset(recipe.dataset, actions=env and env.action_spec(params))
-    digests["dataset.path"] = _digest((data.transitions, data.episode, data.partition.part))
-    splits = data.split()
+    actions = problem.policy_spec(recipe.network).actions if problem.playable else None
+    with own_log.located(recipe, folder) as (settings, files):
+        data = load.load_dataset(settings, actions=actions)
+    notes = [data.describe().replace(settings.path, recipe.dataset.path)]
+    if recipe.env is None and recipe.evaluation.recorded_env and offline_stages(recipe.stages):
+        recipe, problem, data, note = environments.adopt_recorded(recipe, data)
+        notes += [note] if note else []
+        if getattr(recipe.env, "data", None):
+            digests["env.data"] = trees.digest(problem.params)
+    digests["dataset.path"] = trees.digest((data.transitions, data.episode, data.partition.part))
+    problem.dataset = splits = data.split()
     counts = (f"{part.num_episodes:,} for {name}" for name, part in splits._asdict().items())
-    description = f"{data.describe()}\nEpisodes: {', '.join(counts)}."
-    return Inputs(Problem(env, params, splits), digests, provenance.fingerprints(data), description)
-
-
-def _digest(tree: Any) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(tree):
-        digest.update(np.ascontiguousarray(leaf))
-    return digest.hexdigest()
+    description = "\n".join([*notes, f"Episodes: {', '.join(counts)}."])
+    return Inputs(recipe, problem, digests, provenance.fingerprints(data), description, files)

@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxrl.core import trees
 from jaxrl.core.errors import UserError
 from jaxrl.core.keys import Stream, key_for
 from jaxrl.evaluation import imitation, simulated
 from jaxrl.evaluation.comparison import compare
 from jaxrl.evaluation.intervals import student_t
 from jaxrl.policies.policy import Policy
+from jaxrl.runs import normalised
 from jaxrl.runs.checkpoints import FORMAT
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import EvaluationSettings
 from jaxrl.runs.saved import StageResult
+from jaxrl.runs.stages import STAGES
 
 if TYPE_CHECKING:
     from jaxrl.data.dataset import Dataset
@@ -22,14 +25,14 @@ if TYPE_CHECKING:
 
 def check_names(problem: Problem, settings: EvaluationSettings) -> None:
     """Refuse an unknown metric now, not after training."""
-    if problem.simulator is None:
-        if settings != EvaluationSettings():
+    if not problem.playable:
+        if settings != EvaluationSettings(recorded_env=settings.recorded_env):
             raise UserError("The [evaluation] table is for runs with an environment. Remove it.")
         return
     named = {
         "'evaluation.select_by'": [settings.select_by],
         "'evaluation.show'": settings.show,
-        f"{problem.env.name}.limits": problem.env.limits(problem.params),
+        f"{problem.env_name}.limits": problem.limits("test"),
     }
     for where, names in named.items():
         for name in set(names) - {"return"}:
@@ -40,13 +43,12 @@ def validation_merit(
     problem: Problem, settings: EvaluationSettings, policy: Policy
 ) -> tuple[float, ...]:
     """Every candidate of every seed plays the same validation episodes."""
-    if problem.simulator is None and problem.dataset is not None:
+    if not problem.playable and problem.dataset is not None:
         data = problem.dataset.validation
         return (imitation.score(policy, data.transitions, data.episode)["log_likelihood"].mean(),)
-    env, params = problem.env, problem.env.split(problem.params, "validation")
     key = key_for(Stream.VALIDATION)
-    scores = simulated.score(env, params, policy, key, settings.validation_episodes)
-    return simulated.merit(scores, settings.select_by, env.limits(params))
+    scores = problem.score("validation", policy, key, settings.validation_episodes)
+    return simulated.merit(scores, settings.select_by, problem.limits("validation"))
 
 
 def summarise(
@@ -54,14 +56,26 @@ def summarise(
 ) -> dict[str, Any]:
     """Score on the test episodes, which took no part in fitting or selection."""
     seeds = next(iter(results.values())).seeds
-    if problem.simulator is None and problem.dataset is not None:
-        figures = _on_logged_episodes(problem.dataset.test, results)
+    scored = _scored(results)
+    if not problem.playable and problem.dataset is not None:
+        figures = _on_logged_episodes(problem.dataset.test, scored)
     else:
-        figures = _on_played_episodes(problem, settings, results, seeds)
+        figures = _on_played_episodes(problem, settings, scored, seeds)
     stages = {
         name: {**result.report, "best_seed": result.best_seed} for name, result in results.items()
     }
     return {"format": FORMAT, "seeds": seeds, "stages": stages, **figures}
+
+
+def _scored(results: Mapping[str, StageResult]) -> dict[str, StageResult]:
+    """The rows of the results: each stage's selected policies, after its last if it kept those."""
+    rows = {}
+    for name, result in results.items():
+        if last := result.last():
+            rows[f"{name}_last"] = last
+        if STAGES[name].scored:
+            rows[name] = result
+    return rows
 
 
 def _on_played_episodes(
@@ -70,16 +84,24 @@ def _on_played_episodes(
     results: Mapping[str, StageResult],
     seeds: list[int],
 ) -> dict[str, Any]:
-    env, params = problem.env, problem.env.split(problem.params, "test")
+    reference = normalised.reference(problem)
     scores: dict[str, list[simulated.Scores]] = {}
     for seed in seeds:
         key = key_for(Stream.TEST, seed)
+        known: dict[str, simulated.Scores] = {}
         trained = {stage: result.policy(seed) for stage, result in results.items()}
         for name, actor in {**problem.baselines, **trained}.items():
-            played = simulated.score(env, params, actor, key, settings.episodes)
+            # A stage's last policy is often the selected one.
+            digest = trees.digest(actor) if name in trained else name
+            if digest not in known:
+                known[digest] = problem.score("test", actor, key, settings.episodes)
+            played = known[digest] | (reference.scores(known[digest]) if reference else {})
             scores.setdefault(name, []).append(played)
-    figures = compare(scores, list(results), env.limits(params))
-    return {"env": env.name, **figures, "shown": list(settings.show)}
+    figures = compare(scores, list(results), problem.limits("test"))
+    figures = {"env": problem.env_name, **figures, "shown": list(settings.show)}
+    if reference is None:
+        return figures
+    return figures | {"shown": [normalised.METRIC, *settings.show], "reference": vars(reference)}
 
 
 def _on_logged_episodes(data: "Dataset", results: Mapping[str, StageResult]) -> dict[str, Any]:
@@ -87,23 +109,25 @@ def _on_logged_episodes(data: "Dataset", results: Mapping[str, StageResult]) -> 
 
     The figures are therefore those of the seed that `load` takes, with intervals over episodes.
     """
-    ((stage, result),) = results.items()
-    scores = {
-        seed: imitation.score(result.policy(seed), data.transitions, data.episode)
-        for seed in result.seeds
-    }
-    own = {name: student_t(values)._asdict() for name, values in scores[result.best_seed].items()}
     returns = data.returns[data.complete[data.starts] & ~np.isnan(data.returns)]
     logged = {"return": student_t(returns)._asdict()} if len(returns) else {}
-    shown, estimate = list(own), _estimate(data, result.policy(result.best_seed))
-    if estimate.get("reliable"):
-        logged["return"] = estimate["logged"]
-        own["return"] = estimate["estimates"][estimate["recommended"]]
-    per_seed = {name: [scores[seed][name].mean() for seed in result.seeds] for name in shown}
+    rows, per_seed = {"logged": logged}, {}
+    for stage, result in results.items():
+        scores = {
+            seed: imitation.score(result.policy(seed), data.transitions, data.episode)
+            for seed in result.seeds
+        }
+        best = scores[result.best_seed]
+        rows[stage] = {name: student_t(values)._asdict() for name, values in best.items()}
+        shown, estimate = list(best), _estimate(data, result.policy(result.best_seed))
+        if estimate.get("reliable"):
+            logged["return"] = estimate["logged"]
+            rows[stage]["return"] = estimate["estimates"][estimate["recommended"]]
+        per_seed[stage] = {name: [own[name].mean() for own in scores.values()] for name in shown}
     return {
-        "results": {"logged": logged, stage: own},
+        "results": rows,
         "estimate": estimate,
-        "per_seed": {stage: per_seed},
+        "per_seed": per_seed,
         "limits": {},
         "interval_over": "episodes",
         "episodes": data.num_episodes,

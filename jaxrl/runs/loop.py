@@ -39,6 +39,7 @@ class Position:
     sums: np.ndarray | None = None
     seconds: float = 0.0
     compile_seconds: float = 0.0
+    selection_steps: int = 0
 
 
 def milestones(first: int, last: int, count: int) -> set[int]:
@@ -155,12 +156,19 @@ class StageLoop:
     def _validate(self) -> float:
         """Keep each seed's best policy so far, the later on a tie. Returns the seconds taken."""
         began, at, policies = time.perf_counter(), self.position, self._policies()
+        played = self.problem.played_steps
         for index in range(len(self.seeds)):
             merit = list(self.merit(trees.take(policies, index)))
             if merit >= at.merits[index]:
                 at.merits[index], at.selected_updates[index] = merit, at.update
                 for best, latest in zip(*map(jax.tree.leaves, (self.best, policies)), strict=True):
                     best[index] = latest[index]
+        at.selection_steps += self.problem.played_steps - played
+        if self.learner.follows_best:
+            arrays = self.learner.with_best(
+                self.stored.arrays, self.programs.placement.deal(self.best)
+            )
+            self.stored = self.stored.replace(arrays=arrays)
         return time.perf_counter() - began
 
     def _steps(self) -> int:
@@ -217,6 +225,9 @@ class StageLoop:
             "compile_seconds": at.compile_seconds,
             "updates": at.update,
             "selected_updates": at.selected_updates,
+            "selection_steps": at.selection_steps,
         }
         best_seed = self.seeds[at.merits.index(max(at.merits))]
-        return StageResult(self.best, self.seeds, best_seed, report, at.metrics_size)
+        extras = self.programs.placement.fetch(self.learner.extras(self.stored.arrays))
+        result = StageResult(self.best, self.seeds, best_seed, report, at.metrics_size)
+        return result.with_extras(extras)

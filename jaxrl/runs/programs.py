@@ -27,6 +27,7 @@ class Origin:
     stage_index: Any
     policy: Policy | None
     spec: PolicySpec = struct.field(pytree_node=False)
+    extras: dict[str, Any] = struct.field(default_factory=dict)
 
 
 @struct.dataclass
@@ -59,7 +60,7 @@ def _start(learner: Learner, origin: Origin) -> Stored:
     spec = origin.spec.model_copy(update={"head": learner.head})
     policy = origin.policy or Policy.create(key_for(Stream.POLICY, origin.seed), spec)
     key = key_for(Stream.STAGES + origin.stage_index, origin.seed)
-    return Stored.of(learner.init(key, policy))
+    return Stored.of(learner.start(key, policy, origin.extras))
 
 
 @jax.jit

@@ -41,7 +41,7 @@ class Progress:
 
     def show(self, figures: Mapping[str, np.ndarray]) -> None:
         """Take a report's leading figure, as a mean over the seeds that have it."""
-        for name in ("return", "validation_accuracy", "validation_loss"):
+        for name in ("return", "validation_accuracy", "validation_loss", "estimated_gain"):
             if name in figures and (known := figures[name][np.isfinite(figures[name])]).size:
                 self._figure = f"  {name.replace('_', ' ')} {known.mean():.4g}"
                 return

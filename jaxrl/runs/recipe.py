@@ -10,13 +10,15 @@ import pydantic
 import tomli_w
 
 from jaxrl.core.errors import UserError, suggest
-from jaxrl.core.settings import Count, Settings, Weight, validate
+from jaxrl.core.settings import Count, Fraction, Settings, Weight, validate
 from jaxrl.data.dataset_settings import DatasetSettings
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.runs import catalogue
-from jaxrl.runs.stages import STAGES, check_order
+from jaxrl.runs.stages import STAGES, check_order, offline_stages
 
 MAX_SEEDS = 16_384
+# Where in its folder a run keeps the log that it made.
+OWN_LOG = "log.parquet"
 
 
 class Outline(Settings):
@@ -43,6 +45,7 @@ class EvaluationSettings(Settings):
     validation_episodes: Annotated[int, pydantic.Field(ge=2, le=10_000_000)] = 256
     select_by: str = "return"
     show: tuple[str, ...] = ()
+    recorded_env: bool = True
 
 
 class RunSettings(Settings):
@@ -50,11 +53,22 @@ class RunSettings(Settings):
 
     reports: Count = 100
     checkpoint_seconds: Weight = 30.0
+    reuse: Annotated[str, pydantic.BeforeValidator(str)] | None = None
+
+
+class CollectSettings(Settings):
+    """The `[collect]` table: a log for the run to make, of a policy that PPO has half trained."""
+
+    ppo_steps: Count
+    steps: Count = 32_000
+    gamma: Fraction = 0.99
+    seed: Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)] = 0
 
 
 TABLES: dict[str, type[Settings]] = {
     "env": EnvSettings,
     "dataset": DatasetSettings,
+    "collect": CollectSettings,
     "network": NetworkSettings,
     "evaluation": EvaluationSettings,
     "run": RunSettings,
@@ -68,6 +82,7 @@ class Recipe:
     outline: Outline
     env: EnvSettings | None
     dataset: DatasetSettings | None
+    collect: CollectSettings | None
     network: NetworkSettings
     evaluation: EvaluationSettings
     run: RunSettings
@@ -148,14 +163,24 @@ def _anchor_paths(document: dict[str, Any]) -> None:
     """A run must find its data again from any working directory."""
     if data := document.get("env", {}).get("data"):
         document["env"]["data"] = str(Path(str(data)).expanduser().resolve())
-    if name := document.get("dataset", {}).get("path"):
+    if "collect" in document:
+        if document.setdefault("dataset", {}).setdefault("path", OWN_LOG) != OWN_LOG:
+            raise UserError(
+                "This recipe makes its own log, so it takes no dataset.path. Use the recipe bppo, "
+                "or remove the [collect] table."
+            )
+    elif name := document.get("dataset", {}).get("path"):
         path = Path(str(name)).expanduser()
         # What is no path may be the id of a Minari dataset.
         document["dataset"]["path"] = str(path.resolve() if path.exists() else name)
 
 
 def _check_sources(recipe: Recipe) -> None:
+    if recipe.collect is not None and recipe.env is None:
+        raise UserError("[collect] needs an environment to play in. Set env.name.")
     if recipe.dataset is None:
+        if offline_stages(recipe.stages):
+            raise UserError('"critics" learns from a log. Set dataset.path.')
         if recipe.env is None:
             raise UserError("There is nothing to learn from. Set env.name or dataset.path.")
         return

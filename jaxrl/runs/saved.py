@@ -18,6 +18,8 @@ from jaxrl.runs.folder import RunFolder
 
 log = logging.getLogger("jaxrl")
 
+_EXTRA = "extras."
+
 
 @dataclasses.dataclass(frozen=True)
 class StageResult:
@@ -27,6 +29,7 @@ class StageResult:
         best_seed: The seed whose policy did best on validation.
         report: The stage's entry in the summary.
         metrics_size: How far the metrics file had got when the stage ended.
+        extras: The learner's further arrays `[seeds, ...]`, named as by `trees.by_path`.
     """
 
     policies: Policy
@@ -34,15 +37,34 @@ class StageResult:
     best_seed: int
     report: dict[str, Any]
     metrics_size: int
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def with_extras(self, extras: dict[str, Any]) -> "StageResult":
+        """Take in `Learner.extras`. A learner's own estimate of its gain ranks the seeds."""
+        report = {name: values.tolist() for name, values in extras.pop("report", {}).items()}
+        gains = report.get("estimated_gain")
+        return dataclasses.replace(
+            self,
+            best_seed=self.best_seed if gains is None else self.seeds[np.argmax(gains)],
+            report=self.report | report,
+            extras=trees.by_path(extras),
+        )
+
+    def last(self) -> "StageResult | None":
+        """The policies of the last update, if the learner kept them beside the selected ones."""
+        if not any(name.startswith("last.") for name in self.extras):
+            return None
+        params = trees.from_paths({"last": self.policies.params}, self.extras)["last"]
+        return dataclasses.replace(self, policies=self.policies.replace(params=params), extras={})
 
     def policy(self, seed: int) -> Policy:
         return trees.take(self.policies, self.seeds.index(seed))
 
     def save(self, path: Path) -> None:
-        notes = {name: value for name, value in vars(self).items() if name != "policies"}
-        checkpoints.save(
-            path, self.policies, {"spec": self.policies.spec.model_dump_json(), **notes}
-        )
+        notes = dict(vars(self))
+        extras = {_EXTRA + name: array for name, array in notes.pop("extras").items()}
+        arrays = trees.by_path(notes.pop("policies")) | extras
+        checkpoints.save(path, arrays, {"spec": self.policies.spec.model_dump_json(), **notes})
 
     @classmethod
     def load(cls, path: Path) -> "StageResult":
@@ -50,7 +72,8 @@ class StageResult:
         spec = PolicySpec.model_validate_json(notes.pop("spec"))
         keys = jax.ShapeDtypeStruct((len(notes["seeds"]),), jax.random.key(0).dtype)
         example = jax.eval_shape(jax.vmap(lambda key: Policy.create(key, spec)), keys)
-        return cls(checkpoints.fill(example, arrays, path), **notes)
+        extras = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
+        return cls(checkpoints.fill(example, arrays, path), **notes, extras=extras)
 
 
 def finished_stages(folder: RunFolder) -> list[str]:

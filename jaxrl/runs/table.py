@@ -58,12 +58,13 @@ def render(summary: Mapping[str, Any]) -> Group:
             within = summary["seeds_within_limits"][name]
             cells.append(f"{within} of {seeds}" if seeds > 1 else "yes" if within else "no")
         table.add_row(*map(Text, cells), style="bold" if name in summary["stages"] else None)
-    return Group(table, Text("\n".join(["", *_notes(summary, digits["return"] + 1)])))
+    notes = ["", *_notes(summary, digits["return"] + 1), *_offline_notes(summary)]
+    return Group(table, Text("\n".join(notes)))
 
 
 def _notes(summary: Mapping[str, Any], digits: int) -> list[str]:
     seeds, episodes = len(summary["seeds"]), f"{summary['episodes']:,} test episodes"
-    last, report = list(summary["stages"].items())[-1]
+    last, report = [pair for pair in summary["stages"].items() if pair[0] in summary["results"]][-1]
     if "estimate" in summary:
         best = f" of seed {report['best_seed']}, the best on validation" if seeds > 1 else ""
         verdict, reason = summary["estimate"]["verdict"], summary["estimate"]["reason"]
@@ -72,6 +73,25 @@ def _notes(summary: Mapping[str, Any], digits: int) -> list[str]:
             f"{last} against the logged policy, estimated from the log: {verdict}. {reason}",
         ]
     basis = f"{seeds} seeds, with {episodes} each" if seeds > 1 else f"{episodes} of one seed"
-    gains = summary["gains"][last].items()
+    gains = [pair for pair in summary["gains"][last].items() if not pair[0].endswith("_last")]
     verdicts = [f"  {_verdict(last, other, gain, digits)}" for other, gain in gains]
     return [f"95% intervals over {basis}.", "Paired differences in return:", *verdicts]
+
+
+def _offline_notes(summary: Mapping[str, Any]) -> list[str]:
+    notes = []
+    for name, report in summary["stages"].items():
+        if f"{name}_last" in summary["results"]:
+            steps = report["selection_steps"]
+            how = f"with {steps:,} environment steps" if steps else "without an environment"
+            notes.append(f"{name} was selected {how}; {name}_last is its last update.")
+    if reference := summary.get("reference"):
+        notes.append(
+            f"A normalised score is 0 at a return of {reference['random']:g} and 100 at "
+            f"{reference['expert']:g}."
+        )
+        if reference["indicative"]:
+            notes.append(
+                "It is only indicative: those returns come from another simulator version."
+            )
+    return notes

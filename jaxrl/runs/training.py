@@ -14,7 +14,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.settings import validate
 from jaxrl.learners.base import Learner
 from jaxrl.policies.policy import PolicySpec
-from jaxrl.runs import checkpoints, curves, inputs, judging
+from jaxrl.runs import checkpoints, curves, inputs, judging, reuse, stages
 from jaxrl.runs.folder import RunFolder, to_json, write_whole
 from jaxrl.runs.loop import StageLoop
 from jaxrl.runs.problem import Problem
@@ -65,12 +65,15 @@ def train(
     # Whatever can be refused is refused before the folder is made.
     bar = Progress(visible=progress)
     with bar.phase("prepare", "reading and checking"):
-        given_inputs = inputs.read(resolved)
+        given_inputs = inputs.read(resolved, folder)
+        resolved, reused = given_inputs.recipe, reuse.find(given_inputs)
         bar.say(given_inputs.description)
-        job = _Job.prepare(resolved, given_inputs.problem, folder, bar, {})
+        bar.say(reused.description)
+        job = _Job.prepare(resolved, given_inputs.problem, folder, bar, dict(reused.results))
     with folder.writing():
         folder.check_free()
         given_inputs.record(folder)
+        reused.record(folder)
         del given_inputs  # a large dataset's fingerprints are large too
         write_whole(folder.recipe, resolved.to_toml())
         return job.finish()
@@ -106,7 +109,7 @@ def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]
 
 
 def _same_problem(recipe: Recipe, folder: RunFolder) -> Problem:
-    found = inputs.read(recipe)
+    found = inputs.read(recipe, folder)
     found.check_unchanged(folder)
     return found.problem
 
@@ -141,8 +144,8 @@ class _Job:
         spec = problem.policy_spec(recipe.network)
         judging.check_names(problem, recipe.evaluation)
         learners = {
-            name: STAGES[name].build(problem, settings)
-            for name, settings in recipe.stages.items()
+            name: stages.build(name, problem, recipe.stages)
+            for name in recipe.stages
             if name not in results
         }
         for learner in learners.values():
@@ -168,13 +171,20 @@ class _Job:
         seeds, evaluation = np.array(self.recipe.seeds, np.int32), self.recipe.evaluation
         earlier = next(reversed(self.results.values()), None)
         index = np.full_like(seeds, len(self.results))
+        learner, problem = self.learners.pop(name), self.problem
+        validations = 0 if STAGES[name].selects_itself else evaluation.validations
+        if learner.follows_best:
+            validations = learner.num_updates
+        elif name in stages.offline_stages(self.recipe.stages):
+            problem = Problem(None, None, problem.dataset)
+        policies, extras = (earlier.policies, earlier.extras) if earlier else (None, {})
         return StageLoop(
             name=name,
-            learner=self.learners.pop(name),
-            origin=Origin(seeds, index, earlier.policies if earlier else None, self.spec),
-            problem=self.problem,
-            merit=functools.partial(judging.validation_merit, self.problem, evaluation),
-            validations=0 if STAGES[name].selects_itself else evaluation.validations,
+            learner=learner,
+            origin=Origin(seeds, index, policies, self.spec, extras),
+            problem=problem,
+            merit=functools.partial(judging.validation_merit, problem, evaluation),
+            validations=validations,
             settings=self.recipe.run,
             folder=self.folder,
             progress=self.progress,

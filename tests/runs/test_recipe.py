@@ -11,7 +11,8 @@ from jaxrl.runs.recipe import resolve
 
 @pytest.mark.parametrize("name", catalogue.shipped())
 def test_a_shipped_recipe_resolves_to_a_file_that_means_the_same(name):
-    recipe = resolve(name, {"dataset.path": "log.csv"} if name == "clone" else {})
+    needs_a_file = "dataset" in catalogue.read(catalogue.find(name))
+    recipe = resolve(name, {"dataset.path": "log.csv"} if needs_a_file else {})
     assert recipe.outline.description
     assert resolve(tomllib.loads(recipe.to_toml())) == recipe
 
