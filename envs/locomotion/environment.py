@@ -72,11 +72,11 @@ class Locomotion(Environment):
     def step_env(self, key: jax.Array, state: State, action: Any, params: Params) -> Any:
         # The floor is the same everywhere. Starting each step at x = 0 keeps float32's precision,
         # which a few hundred metres out would blur the contacts and the speed.
-        centred = state.replace(position=state.position.at[0].set(0.0))
+        centred = dataclasses.replace(state, position=state.position.at[0].set(0.0))
         moved = simulate(params.model, centred, action, self.task.substeps)
         speed = moved.position[0] / (self.task.substeps * params.model.opt.timestep)
-        state = moved.replace(
-            position=moved.position.at[0].add(state.position[0]), time=state.time + 1
+        state = dataclasses.replace(
+            moved, position=moved.position.at[0].add(state.position[0]), time=state.time + 1
         )
         ended = self.is_terminated(state, params)
         obs = rules.observe(self.task, state.position, state.velocity)
@@ -95,6 +95,15 @@ class Locomotion(Environment):
 @functools.partial(jax.jit, static_argnames="substeps")
 def simulate(model: Any, state: State, action: jax.Array, substeps: int) -> State:
     """Hold `action` for `substeps` steps of physics."""
+    hold: Callable[..., State] = functools.partial(_hold, substeps=substeps)
+    if jax.default_backend() == "cpu":
+        # jaxlib shares a large batch of Cholesky factorisations among its threads and waits for
+        # them. When every thread waits so, the program hangs. One lane at a time is never shared.
+        hold = jax.custom_batching.sequential_vmap(hold)
+    return hold(model, state, action)
+
+
+def _hold(model: Any, state: State, action: jax.Array, substeps: int) -> State:
     from mujoco import mjx
 
     blank = mjx.make_data(model)

@@ -46,8 +46,9 @@ class Lanes:
         self._actor, self._carry = jax.device_put(actor), actor.initial_carry(width)
         self._entropy = np.asarray(jax.random.key_data(key)).tolist()
         self._space: Any = copies[0].action_space
+        self._choices = int(getattr(self._space, "n", 0))
         self._obs = host_spaces.blank_observations(name, copies[0].observation_space, (width,))
-        self._mask = np.ones((width, self._space.n), bool) if masked else None
+        self._mask = np.ones((width, self._choices), bool) if masked else None
         self.episode, self._time = np.zeros((2, width), np.int32)
         self.playing = np.arange(width) < len(copies)
         self._begun = 0
@@ -112,14 +113,14 @@ class Lanes:
 
     def _record(self, lane: int, obs: Any, info: dict[str, Any], ended: bool) -> None:
         host_spaces.store(self._obs, lane, obs)
-        mask = info.get("action_mask")
+        mask: Any = info.get("action_mask")
         if self._mask is None:
-            if mask is not None and isinstance(self._space, gymnasium.spaces.Discrete):
+            if mask is not None and self._choices:
                 raise self._bad_mask("after a step but not after a reset")
             return
         if mask is None and ended:
-            mask = np.ones(self._space.n)
-        if np.shape(mask) != (self._space.n,):
+            mask = np.ones(self._choices)
+        if np.shape(mask) != (self._choices,):
             raise self._bad_mask("only at times" if mask is None else f"of shape {np.shape(mask)}")
         self._mask[lane] = mask
         if not (ended or self._mask[lane].any()):
@@ -128,5 +129,5 @@ class Lanes:
     def _bad_mask(self, problem: str) -> UserError:
         return UserError(
             f'{self._name} gave info["action_mask"] {problem}. Until an episode has ended, give '
-            f"one flag for each of the {self._space.n} actions, at least one of them true."
+            f"one flag for each of the {self._choices} actions, at least one of them true."
         )

@@ -227,7 +227,7 @@ def _actor(
             raise UserError(
                 "--stage and --policy-seed choose a run's policy. Drop them or --policy."
             )
-        if baseline not in source.baselines:
+        if baseline is None or baseline not in source.baselines:
             hint = suggest(baseline or "", source.baselines)
             raise UserError(f"--policy must name a baseline of {source.name}. {hint}")
         return source.baselines[baseline]
