@@ -20,6 +20,7 @@ class NetworkSettings(Settings):
 
     hidden: Annotated[tuple[Width, ...], pydantic.Field(max_length=64)] = (64, 64)
     activation: Literal["tanh", "relu", "swish", "gelu", "elu"] = "tanh"
+    gaussian: Literal["plain", "bounded"] = "plain"
     normalise_observations: bool = True
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
 

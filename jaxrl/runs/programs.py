@@ -26,6 +26,7 @@ class Origin(struct.PyTreeNode):
     stage_index: Any
     policy: Policy | None
     spec: PolicySpec = struct.field(pytree_node=False)
+    extras: dict[str, Any] = struct.field(default_factory=dict)
 
 
 class Stored(struct.PyTreeNode):
@@ -56,7 +57,7 @@ def _start(learner: Learner, origin: Origin) -> Stored:
     spec = origin.spec.model_copy(update={"head": learner.head})
     policy = origin.policy or Policy.create(key_for(Stream.POLICY, origin.seed), spec)
     key = key_for(Stream.STAGES + origin.stage_index, origin.seed)
-    return Stored.of(learner.init(key, policy))
+    return Stored.of(learner.start(key, policy, origin.extras))
 
 
 @jax.jit
