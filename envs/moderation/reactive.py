@@ -173,6 +173,17 @@ def smallest_wrongful_limit(env: Reactive, params: ScoreBank) -> float:
     return float(max(forced @ params.group_shares(), worst_group / env.parity_limit))
 
 
+def _warn_if_few(benign: int, wrongful_limit: float) -> None:
+    """Episodes draw on the same messages again and again, so their intervals cannot show this."""
+    margin = 1.96 * math.sqrt(wrongful_limit * (1 - wrongful_limit) / benign)
+    if margin > wrongful_limit / 2:
+        warnings.warn(
+            f"The test split has only {benign:,} benign messages. On new ones, a wrongful rate "
+            f"near the limit may differ by {margin:.3f}, which the intervals do not show.",
+            stacklevel=3,
+        )
+
+
 def _warn_about_limits(env: Reactive, params: ScoreBank) -> None:
     if unjudged := [name for group, name in enumerate(env.groups) if group not in env.judged]:
         warnings.warn(
@@ -215,7 +226,9 @@ def make(
     else:
         log = dataset.load(data)
         bank, groups = tables.scores_of(log, str(data)), log.groups
-        enough_data = tables.label_counts(log)[:, 0].min(0) >= MIN_BENIGN_MESSAGES
+        benign = tables.label_counts(log)[:, 0]
+        enough_data = benign.min(0) >= MIN_BENIGN_MESSAGES
+        _warn_if_few(int(benign[dataset.SPLITS.index("test")].sum()), wrongful_limit)
     judged = tuple(np.flatnonzero(enough_data).tolist())
     env = Reactive(bank, groups, judged, wrongful_limit, parity_limit)
     _warn_about_limits(env, env.default_params)

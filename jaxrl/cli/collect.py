@@ -19,6 +19,7 @@ def add_commands(commands: Any) -> None:
     add("--stage", metavar="NAME", help="the run's stage (default: its last)")
     add("--policy-seed", type=int, metavar="N", help="the run's seed (default: best on validation)")
     add("--seed", type=int, default=0, metavar="N", help="of the episodes and the sampling")
+    add("--split", default="train", help="of the environment's data: train, validation or test")
     add("--greedy", action="store_true", help="take the likeliest action instead of a sample")
     add("--epsilon", type=float, default=0.0, metavar="P", help="chance of a random legal action")
     add(
@@ -51,18 +52,8 @@ def _collect(options: argparse.Namespace) -> None:
     machine.setup()
     from jaxrl.runs.collect import collect
 
-    names = (
-        "out",
-        "steps",
-        "env",
-        "policy",
-        "stage",
-        "policy_seed",
-        "seed",
-        "greedy",
-        "epsilon",
-        "noise",
-    )
-    given = {name: getattr(options, name) for name in names}
+    given = {
+        name: value for name, value in vars(options).items() if name not in ("folder", "set", "run")
+    }
     log = collect(options.folder, overrides=dict(options.set), **given)
     print(f"Wrote {log.rows:,} rows in {log.episodes:,} episodes to {log.path}")

@@ -13,6 +13,7 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 _TRACED = object()
 Count = pydantic.PositiveInt
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
+Seed = Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)]
 Positive = pydantic.PositiveFloat
 Weight = pydantic.NonNegativeFloat
 # Whole numbers that set no array's shape, so that changing them compiles nothing.

@@ -6,21 +6,21 @@ import hashlib
 import logging
 from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import numpy as np
-import pydantic
 
 from jaxrl.core import trees
 from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.keys import Stream, key_for
-from jaxrl.core.settings import Count, Fraction, Settings, Weight, validate
+from jaxrl.core.settings import Count, Fraction, Seed, Settings, Weight, validate
 from jaxrl.core.transitions import Transitions
 from jaxrl.data.dataset import describe_spec
 from jaxrl.data.log_writer import DecisionLog, check_destination
 from jaxrl.env import host, registry, rollout
+from jaxrl.env.base import Split
 from jaxrl.policies.actor import Actor, Uniform
 from jaxrl.policies.exploration import EpsilonGreedy, GaussianNoise
 from jaxrl.policies.networks import NetworkSettings
@@ -47,9 +47,10 @@ _rollout = jax.jit(rollout.rollout, static_argnames=("env", "steps"))
 
 class _Options(Settings):
     steps: Count
-    seed: Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)]
+    seed: Seed
     epsilon: Fraction
     noise: Weight
+    split: Split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +94,7 @@ def collect(
     greedy: bool = False,
     epsilon: float = 0.0,
     noise: float = 0.0,
+    split: str = "train",
     overrides: Mapping[str, Any] | None = None,
 ) -> Collected:
     """Log exactly `steps` decisions, each with the probability that it really had.
@@ -109,12 +111,14 @@ def collect(
         greedy: Take a trained policy's likeliest action instead of a sample.
         epsilon: The chance of a uniformly random legal action instead, if actions are discrete.
         noise: If continuous, Gaussian noise on the greedy action, as a share of half its range.
-        overrides: The environment's options, as in `{"env.data": "chat.npz"}`.
+        split: Which part of an environment's own data the episodes come from.
+        overrides: The environment's options, as in `{"env.data": "data/chat"}`.
     """
-    options = validate(_Options, {"steps": steps, "seed": seed, "epsilon": epsilon, "noise": noise})
+    given = {"steps": steps, "seed": seed, "epsilon": epsilon, "noise": noise, "split": split}
+    options = validate(_Options, given)
     check_destination(Path(out).expanduser())
     name, env_options = _environment(run, env, overrides or {})
-    source = _source(name, env_options)
+    source = _source(name, env_options, options.split)
     actor = _actor(source, run, policy, stage, policy_seed)
     actor = _exploring(actor.greedy() if greedy else actor, source.actions, options)
     certain = _is_deterministic(actor)
@@ -132,9 +136,7 @@ def collect(
         with interruption.deferred() as interrupted, file, contextlib.closing(chunks):
             for made in chunks:
                 if certain and not isinstance(source.actions, Discrete):
-                    made = dataclasses.replace(
-                        made, log_prob=None
-                    )  # A fixed amount has no density.
+                    made = made.replace(log_prob=None)  # A fixed amount has no density.
                 file.write(made)
                 if interrupted.is_set():
                     break
@@ -168,13 +170,14 @@ def _environment(
     return name, options
 
 
-def _source(name: str, options: dict[str, Any]) -> _Source:
+def _source(name: str, options: dict[str, Any], split: Split) -> _Source:
     if registry.kind(name) == "host":
         return _host_source(host.make(name, **options))
     problem = Problem(*registry.make(name, **options))
     if twin := host.twin(problem.env, problem.params):
         return dataclasses.replace(_host_source(twin), baselines=problem.baselines)
-    env, params, spec = problem.env, problem.params, problem.policy_spec(NetworkSettings())
+    env, spec = problem.env, problem.policy_spec(NetworkSettings())
+    params = env.split(problem.params, split)
 
     def play(actor: Actor, key: jax.Array, lanes: int, length: int, chunk: int) -> Chunks:
         start_key, play_key = jax.random.split(key)

@@ -10,7 +10,7 @@ import pydantic
 import tomli_w
 
 from jaxrl.core.errors import UserError, suggest
-from jaxrl.core.settings import Count, Fraction, Settings, Weight, validate
+from jaxrl.core.settings import Count, Fraction, Seed, Settings, Weight, validate
 from jaxrl.data.dataset_settings import DatasetSettings
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.runs import catalogue
@@ -26,7 +26,7 @@ class Outline(Settings):
 
     description: str = ""
     stages: Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
-    seed: Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)] = 0
+    seed: Seed = 0
     seeds: Annotated[int, pydantic.Field(gt=0, le=MAX_SEEDS)] = 1
 
 
@@ -62,7 +62,7 @@ class CollectSettings(Settings):
     ppo_steps: Count
     steps: Count = 32_000
     gamma: Fraction = 0.99
-    seed: Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)] = 0
+    seed: Seed = 0
 
 
 TABLES: dict[str, type[Settings]] = {
