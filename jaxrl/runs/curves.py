@@ -50,7 +50,7 @@ def _panel(axes: Axes, stage: str, metric: str, lines: list[Line], summary: Line
             if name != "random" or len(baselines) == 1:
                 axes.axhline(level, color=f"C{colour}", linestyle=":", label=name)
     if metric != "validation_loss":
-        axes.legend(frameon=False, fontsize="small", loc="best")
+        axes.legend(framealpha=0.9, edgecolor="none", fontsize="small", loc="best")
     axes.set(title=f"{stage}: {metric}", xlabel="steps of each seed")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.locator_params(nbins=5)
