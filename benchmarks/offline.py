@@ -156,15 +156,16 @@ def d3rlpy_stages() -> Contender:
     yield "bc", lambda: [learner.update(log.sample_transition_batch(BATCH)) for _ in range(STEPS)]
 
 
-def steps_per_second(run: Callable[[], Any], seconds: float) -> float:
-    """The median over at least three calls."""
+def measure(run: Callable[[], Any], seconds: float) -> dict[str, float]:
+    """Medians over at least three calls. The second figure holds up better on a busy machine."""
     run()
-    taken: list[float] = []
-    while len(taken) < 3 or sum(taken) < seconds:
-        began = time.perf_counter()
+    taken: list[np.ndarray] = []
+    while len(taken) < 3 or sum(wall for wall, _ in taken) < seconds:
+        began = time.perf_counter(), time.process_time()
         run()
-        taken.append(time.perf_counter() - began)
-    return STEPS / float(np.median(taken))
+        taken.append(np.subtract((time.perf_counter(), time.process_time()), began))
+    wall, processor = (STEPS / np.median(taken, axis=0)).round(1)
+    return {"steps_per_second": wall, "steps_per_core_second": processor}
 
 
 def main() -> None:
@@ -173,10 +174,8 @@ def main() -> None:
     parser.add_argument("contender", choices=contenders)
     parser.add_argument("--seconds", type=float, default=3.0, help="for each stage")
     options = parser.parse_args()
-    stages = contenders[options.contender]()
-    print(
-        json.dumps({name: round(steps_per_second(run, options.seconds), 1) for name, run in stages})
-    )
+    for name, run in contenders[options.contender]():
+        print(json.dumps({"stage": name, **measure(run, options.seconds)}), flush=True)
 
 
 if __name__ == "__main__":

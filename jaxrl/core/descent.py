@@ -16,14 +16,24 @@ Metrics = dict[str, Any]
 Loss = Callable[[Any, Any], tuple[jax.Array, Metrics]]
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
+# Past this many parameters, joining the layers into one vector costs more than it saves.
+MAX_JOINED = 1 << 17
+
+
+def _joined(params: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """A small network's parameters as one vector, a large one's as they are, and the way back."""
+    leaves = jax.tree.leaves(params)
+    if sum(jnp.size(leaf) for leaf in leaves) > MAX_JOINED:
+        return params, lambda same: same
+    return ravel_pytree(params)
 
 
 @struct.dataclass
 class Trainable:
     """Parameters and their optimiser's state.
 
-    The optimiser sees the parameters as one vector, so a step is a few large operations and not a
-    few for each layer.
+    The optimiser sees a small network's parameters as one vector, so a step is a few large
+    operations and not a few for each layer.
     """
 
     params: Any
@@ -31,19 +41,19 @@ class Trainable:
 
     @classmethod
     def create(cls, params: Any) -> "Trainable":
-        return cls(params, _ADAM.init(ravel_pytree(params)[0]))
+        return cls(params, _ADAM.init(_joined(params)[0]))
 
     def step(
         self, loss: Loss, batch: Any, *, learning_rate: chex.Numeric, max_grad_norm: chex.Numeric
     ) -> tuple["Trainable", Metrics]:
         """One step down `loss(params, batch) -> (value, metrics)`. Adds the metric "grad_norm"."""
-        vector, unravel = ravel_pytree(self.params)
+        vector, unravel = _joined(self.params)
         gradient, metrics = jax.grad(loss, has_aux=True)(self.params, batch)
-        gradient = ravel_pytree(gradient)[0]
-        norm = jnp.linalg.norm(gradient)
+        gradient = _joined(gradient)[0]
+        norm = optax.tree.norm(gradient)
         shrink = max_grad_norm / jnp.maximum(norm, max_grad_norm)
-        direction, adam = _ADAM.update(shrink * gradient, self.adam)
-        params = unravel(vector - learning_rate * direction)
+        direction, adam = _ADAM.update(optax.tree.scale(shrink, gradient), self.adam)
+        params = unravel(jax.tree.map(lambda old, way: old - learning_rate * way, vector, direction))
         return Trainable(params, adam), {**metrics, "grad_norm": norm}
 
     def fit(
@@ -53,7 +63,7 @@ class Trainable:
 
         The metrics are means over the minibatches.
         """
-        vector, unravel = ravel_pytree(self.params)
+        vector, unravel = _joined(self.params)
 
         def vector_loss(vector: jax.Array, batch: Any) -> tuple[jax.Array, Metrics]:
             return loss(unravel(vector), batch)

@@ -23,7 +23,7 @@ Decay = Annotated[float, pydantic.Field(gt=0, le=1)]
 class BPPOSettings(LearnerSettings):
     """The `[bppo]` table. docs/bppo.md describes each key."""
 
-    updates: Duration = 50
+    updates: Duration = 40
     gradient_steps: Count = 50
     batch_size: Annotated[int, pydantic.Field(ge=2)] = 512
     learning_rate: Positive = 3e-4
@@ -37,7 +37,7 @@ class BPPOSettings(LearnerSettings):
     selection: Literal["offline", "online", "none"] = "offline"
     replace_old_policy: bool = True
     stay_in_support: bool = True
-    support: Decay = 0.005
+    support: Decay = 0.01
     q_pi_steps: pydantic.NonNegativeInt = 0
     q_pi_learning_rate: Positive = 1e-4
 

@@ -21,7 +21,7 @@ class CriticsSettings(LearnerSettings):
     """The `[critics]` table. docs/bppo.md describes each key."""
 
     method: Literal["advantage", "sarsa", "iql"] = "advantage"
-    expectile: Annotated[float, pydantic.Field(gt=0, lt=1)] = 0.7
+    expectile: Annotated[float, pydantic.Field(gt=0, lt=1)] = 0.8
     updates: Duration = 60
     gradient_steps: Count = 500
     batch_size: Count = 256

@@ -68,6 +68,7 @@ def read(recipe: Recipe, folder: RunFolder) -> Inputs:
     actions = problem.policy_spec(recipe.network).actions if problem.playable else None
     with own_log.located(recipe, folder) as (settings, files):
         data = load.load_dataset(settings, actions=actions)
+        fingerprints = provenance.fingerprints(data)  # This reads the file again.
     notes = [data.describe().replace(settings.path, recipe.dataset.path)]
     if recipe.env is None and recipe.evaluation.recorded_env and offline_stages(recipe.stages):
         recipe, problem, data, note = environments.adopt_recorded(recipe, data)
@@ -78,4 +79,4 @@ def read(recipe: Recipe, folder: RunFolder) -> Inputs:
     problem.dataset = splits = data.split()
     counts = (f"{part.num_episodes:,} for {name}" for name, part in splits._asdict().items())
     description = "\n".join([*notes, f"Episodes: {', '.join(counts)}."])
-    return Inputs(recipe, problem, digests, provenance.fingerprints(data), description, files)
+    return Inputs(recipe, problem, digests, fingerprints, description, files)

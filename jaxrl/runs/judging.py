@@ -112,14 +112,15 @@ def _on_logged_episodes(data: "Dataset", results: Mapping[str, StageResult]) -> 
     returns = data.returns[data.complete[data.starts] & ~np.isnan(data.returns)]
     logged = {"return": student_t(returns)._asdict()} if len(returns) else {}
     rows, per_seed = {"logged": logged}, {}
+    best_seed = list(results.values())[-1].best_seed
     for stage, result in results.items():
         scores = {
             seed: imitation.score(result.policy(seed), data.transitions, data.episode)
             for seed in result.seeds
         }
-        best = scores[result.best_seed]
+        best = scores[best_seed]
         rows[stage] = {name: student_t(values)._asdict() for name, values in best.items()}
-        shown, estimate = list(best), _estimate(data, result.policy(result.best_seed))
+        shown, estimate = list(best), _estimate(data, result.policy(best_seed))
         if estimate.get("reliable"):
             logged["return"] = estimate["logged"]
             rows[stage]["return"] = estimate["estimates"][estimate["recommended"]]

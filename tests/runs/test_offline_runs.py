@@ -2,6 +2,7 @@ import dataclasses
 import io
 import json
 import shutil
+from pathlib import Path
 
 import chex
 import h5py
@@ -191,7 +192,7 @@ def test_a_recorded_environment_may_go_unused(tmp_path, env_id, overrides, note)
 
 
 def test_a_recipe_keeps_the_log_that_it_makes_and_reads_that_again(log, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl.runs.own_log._make", lambda *_: log)
+    monkeypatch.setattr("jaxrl.runs.own_log._make", lambda _, to: Path(shutil.copy(log, to)))
     recipe, folder = resolve("bppo-pendulum", {"env.name": "ProbeCue"}), RunFolder(tmp_path)
     inputs.read(recipe, folder).record(folder)
     folder.recipe.write_text(recipe.to_toml())
