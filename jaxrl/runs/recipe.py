@@ -153,7 +153,7 @@ def _validate(document: dict[str, Any]) -> Recipe:
         for name, model in models.items()
         if name in document or name in ("network", "evaluation", "run", *outline.stages)
     }
-    tables = {"env": None, "dataset": None} | tables
+    tables = dict.fromkeys(TABLES) | tables
     if "ppo" in outline.stages[1:]:
         tables["ppo"] = tables["ppo"].taking_over()
     stages = {name: tables[name] for name in outline.stages}
