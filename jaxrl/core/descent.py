@@ -53,7 +53,9 @@ class Trainable:
         norm = optax.tree.norm(gradient)
         shrink = max_grad_norm / jnp.maximum(norm, max_grad_norm)
         direction, adam = _ADAM.update(optax.tree.scale(shrink, gradient), self.adam)
-        params = unravel(jax.tree.map(lambda old, way: old - learning_rate * way, vector, direction))
+        params = unravel(
+            jax.tree.map(lambda old, way: old - learning_rate * way, vector, direction)
+        )
         return Trainable(params, adam), {**metrics, "grad_norm": norm}
 
     def fit(

@@ -130,7 +130,9 @@ class DecisionLog:
 
     def _append(self, steps: Transitions, last: bool) -> None:
         episode, count = self._number(steps.done)
-        rows = jax.tree.map(lambda leaf: np.concatenate(leaf.swapaxes(0, 1)), steps)
+        rows = jax.tree.map(
+            lambda leaf: leaf.swapaxes(0, 1).reshape(steps.reward.size, *leaf.shape[2:]), steps
+        )
         self._file.append(self._table(rows, episode.T.ravel(), count.T.ravel(), rows.done | last))
         self.rows += count.size
 

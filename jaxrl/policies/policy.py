@@ -76,6 +76,16 @@ class Policy(Actor):
         rows = self.spec.observations.flatten(obs).reshape(-1, self.spec.observations.size)
         return self.replace(normaliser=self.normaliser.add(rows))
 
+    def settled(self) -> "Policy":
+        """With a normaliser that `adapt_to` no longer moves.
+
+        Moving it changes the actions, which shifts the observations further. That alone can wreck
+        a trained policy.
+        """
+        if self.normaliser is None:
+            return self
+        return self.replace(normaliser=self.normaliser.replace(count=jnp.float32(1e20)))
+
     def score(self, params: Any, features: jax.Array, mask: jax.Array | None) -> Any:
         """The distribution that `params` give to encoded observations, for use in a loss."""
         return self.spec.module.apply({"params": params}, features, mask)

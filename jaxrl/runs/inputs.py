@@ -54,8 +54,8 @@ class Inputs:
                 )
 
 
-def read(recipe: Recipe, folder: RunFolder) -> Inputs:
-    """`folder` is the run's, which need not exist yet."""
+def read(recipe: Recipe, folder: RunFolder | None = None) -> Inputs:
+    """`folder` is the run's, if it has begun."""
     problem, digests = environments.make(recipe.env), {}
     if getattr(recipe.env, "data", None):
         digests["env.data"] = trees.digest(problem.params)

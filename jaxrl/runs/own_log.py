@@ -12,18 +12,18 @@ from jaxrl.runs.recipe import OWN_LOG, Recipe
 
 @contextlib.contextmanager
 def located(
-    recipe: Recipe, folder: RunFolder
+    recipe: Recipe, folder: RunFolder | None
 ) -> Iterator[tuple[DatasetSettings, dict[str, bytes]]]:
     """The dataset's settings with a path that can be read, and the files for the run to keep.
 
     A new log is made elsewhere, because a run that is refused must leave no folder.
     """
-    settings, kept = recipe.dataset, folder.path / OWN_LOG
+    settings = recipe.dataset
     assert settings is not None
     if recipe.collect is None:
         yield settings, {}
-    elif folder.recipe.exists():
-        yield settings.model_copy(update={"path": str(kept)}), {}
+    elif folder is not None:
+        yield settings.model_copy(update={"path": str(folder.path / OWN_LOG)}), {}
     else:
         with tempfile.TemporaryDirectory() as scratch:
             path = _make(recipe, Path(scratch).resolve())

@@ -13,6 +13,7 @@ from jaxrl.runs.saved import StageResult
 from jaxrl.runs.stages import offline_stages
 
 REUSABLE = ("bc", "critics")
+INTERFACE = ("observations", "actions", "masked", "columns")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,8 @@ def find(inputs: Inputs) -> Reused:
             note = f" The {name} are fitted anew: {cause}."
             break
         result = StageResult.load(folder.policies(name))
-        if result.policies.spec != inputs.problem.policy_spec(recipe.network):
+        theirs, ours = result.policies.spec, inputs.problem.policy_spec(recipe.network)
+        if any(getattr(theirs, part) != getattr(ours, part) for part in INTERFACE):
             raise refusal("its policy has other features, masks or action bounds")
         report = result.report | {"reused_from": str(folder.path)}
         results[name] = dataclasses.replace(result, report=report)

@@ -65,7 +65,7 @@ def train(
     # Whatever can be refused is refused before the folder is made.
     bar = Progress(visible=progress)
     with bar.phase("prepare", "reading and checking"):
-        given_inputs = inputs.read(resolved, folder)
+        given_inputs = inputs.read(resolved)
         resolved, reused = given_inputs.recipe, reuse.find(given_inputs)
         bar.say(given_inputs.description)
         bar.say(reused.description)

@@ -16,7 +16,9 @@ def normal(*shape):
     return rng.normal(size=shape).astype(np.float32)
 
 
-def test_fit_is_clipped_adam_over_the_named_rows():
+@pytest.mark.parametrize("max_joined", [100, 0])
+def test_fit_is_clipped_adam_over_the_named_rows(max_joined, monkeypatch):
+    monkeypatch.setattr("jaxrl.core.descent.MAX_JOINED", max_joined)
     params, data = {"w": normal(3), "b": normal(1)}, (normal(12, 3), normal(12))
     rows = np.array([[0, 5, 7], [11, 2, 3], [1, 1, 4]])
 

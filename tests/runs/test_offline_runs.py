@@ -6,12 +6,14 @@ from pathlib import Path
 
 import chex
 import h5py
+import jax
 import numpy as np
 import probes
 import pytest
 from rich.console import Console
 
 import jaxrl
+from jaxrl.policies.policy import Policy
 from jaxrl.runs import inputs, judging, normalised, stages, table
 from jaxrl.runs.collect import collect
 from jaxrl.runs.folder import RunFolder
@@ -81,6 +83,13 @@ def test_bppo_beats_its_clone_in_the_recorded_environment_which_it_never_trained
     assert report["best_seed"] == np.argmax(report["estimated_gain"])
     assert "selected without an environment" in printed(run.summary)
     assert jaxrl.evaluate(run.path)["results"] == run.results
+
+
+def test_a_later_stage_cannot_change_the_policy_by_moving_its_normaliser(run):
+    policy = jaxrl.load(run.path, seed=0)
+    obs = {"cue": np.full((4096, 3), 5, np.float32), "nothing": np.zeros((4096, 0), np.float32)}
+    moved = jax.jit(Policy.adapt_to)(policy, obs)
+    chex.assert_trees_all_equal(moved, policy)
 
 
 def test_without_an_environment_the_test_episodes_judge(run):
@@ -158,7 +167,7 @@ def read_file_from(tmp_path, env_id, overrides=None, **metadata):
         file.update(terminals=np.arange(40) % 4 == 3, timeouts=np.zeros(40))
         file.update({f"metadata/{k}": v for k, v in {"env_id": env_id, **metadata}.items()})
     recipe = resolve("bppo", {"dataset.path": path, **(overrides or {})})
-    return inputs.read(recipe, RunFolder(tmp_path / "out"))
+    return inputs.read(recipe)
 
 
 def test_a_file_is_scored_in_gymnasium_on_its_own_scale_but_not_trained_there(tmp_path):
@@ -194,7 +203,7 @@ def test_a_recorded_environment_may_go_unused(tmp_path, env_id, overrides, note)
 def test_a_recipe_keeps_the_log_that_it_makes_and_reads_that_again(log, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxrl.runs.own_log._make", lambda _, to: Path(shutil.copy(log, to)))
     recipe, folder = resolve("bppo-pendulum", {"env.name": "ProbeCue"}), RunFolder(tmp_path)
-    inputs.read(recipe, folder).record(folder)
+    inputs.read(recipe).record(folder)
     folder.recipe.write_text(recipe.to_toml())
     monkeypatch.delattr("jaxrl.runs.own_log._make")
     again = inputs.read(resolve(folder.recipe), folder)
