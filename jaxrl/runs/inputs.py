@@ -55,7 +55,7 @@ class Inputs:
 
 
 def read(recipe: Recipe, folder: RunFolder | None = None) -> Inputs:
-    """`folder` is the run's, if it has begun."""
+    """`folder` is that of a run that has already begun."""
     problem, digests = environments.make(recipe.env), {}
     if getattr(recipe.env, "data", None):
         digests["env.data"] = trees.digest(problem.params)

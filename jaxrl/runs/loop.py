@@ -221,11 +221,11 @@ class StageLoop:
             self.best, at.selected_updates = self._policies(), [at.update]
         report = {
             "steps": self._steps(),
-            "selection_steps": at.selection_steps,
             "steps_per_second": self._steps() / at.seconds,
             "compile_seconds": at.compile_seconds,
             "updates": at.update,
             "selected_updates": at.selected_updates,
+            "selection_steps": at.selection_steps,
         }
         best_seed = self.seeds[at.merits.index(max(at.merits))]
         extras = self.programs.placement.fetch(self.learner.extras(self.stored.arrays))
