@@ -5,6 +5,9 @@ import hypothesis
 import jax
 import pytest
 
+# Most of the suite's time is compilation, and parallel workers gain nothing from BLAS threads.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Two devices on any machine, so that sharded seeds and paired cores are always tested.
 jax.config.update("jax_num_cpu_devices", 2)
 

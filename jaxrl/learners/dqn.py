@@ -64,7 +64,7 @@ class DQN(OffPolicy):
                 "or \"ppo\" in 'stages'."
             )
 
-    def extras(self, key: jax.Array, policy: Policy) -> Any:
+    def init_extras(self, key: jax.Array, policy: Policy) -> Any:
         return policy.params
 
     def epsilon(self, state: OffPolicyState) -> jax.Array:

@@ -110,7 +110,7 @@ class OffPolicy(Learner):
         """Refuse an action space that the algorithm cannot act in."""
         raise NotImplementedError
 
-    def extras(self, key: jax.Array, policy: Policy) -> Any:
+    def init_extras(self, key: jax.Array, policy: Policy) -> Any:
         """The first value of `Agent.extras`."""
         raise NotImplementedError
 
@@ -152,7 +152,7 @@ class OffPolicy(Learner):
         if policy.spec.head != self.head:
             guide, spec = policy, policy.spec.model_copy(update={"head": self.head})
             policy = guide.replace(spec=spec, params=Policy.create(policy_key, spec).params)
-        extras = self.extras(extras_key, policy)
+        extras = self.init_extras(extras_key, policy)
         agent = Agent(Trainable.create(policy.params), extras, Moments.empty())
         training = self.settings.rule.start(self._example(), agent)
         if self.prefill is not None:

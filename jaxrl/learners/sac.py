@@ -70,7 +70,7 @@ class SAC(OffPolicy):
                 "space finite ones, or use \"ppo\" in 'stages'."
             )
 
-    def extras(self, key: jax.Array, policy: Policy) -> Critics:
+    def init_extras(self, key: jax.Array, policy: Policy) -> Critics:
         module = MLP(policy.spec.network, outputs=1)
         inputs = jnp.zeros(policy.spec.observations.size + self.actions.size)
         twins = [module.init(key, inputs)["params"] for key in jax.random.split(key)]
