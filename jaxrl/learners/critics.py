@@ -170,9 +170,10 @@ class AdvantageCritics(Critics):
 
 
 class SarsaCritics(Critics):
-    """BPPO's own: V fits the logged returns, and Q follows SARSA with a target network."""
+    """BPPO's own: V fits the logged returns, and Q follows SARSA with a target network.
 
-    uses_pairs: ClassVar[bool] = True
+    The two take turns: at the authors' widths each product already fills the cores.
+    """
 
     def fit(
         self, state: CriticsState, features: jax.Array, rows: jax.Array, **rates: Any
@@ -186,18 +187,16 @@ class SarsaCritics(Critics):
             actions = jnp.concatenate([actions, chosen])
             tails = in_blocks(state.values.value, final[0])
 
-        def fit_v() -> tuple[Trainable, Metrics]:
-            examples = features, data.returns(tails, settings.gamma)
-            return state.v.fit(state.values.v_loss, examples, rows, **rates)
+        examples = features, data.returns(tails, settings.gamma)
+        v, v_metrics = state.v.fit(state.values.v_loss, examples, rows, **rates)
 
         def fit_group(loop: tuple[Values, Trainable], group: jax.Array) -> tuple[Any, Metrics]:
             steps = self.steps(features, group, actions)
             target, q, metrics = sarsa_steps(*loop, steps, settings, **rates)
             return (target, q), metrics
 
-        (v, v_metrics), ((values, q), q_metrics) = side_by_side(
-            fit_v, lambda: jax.lax.scan(fit_group, (state.values, state.q), self.in_groups(rows))
-        )
+        loop = state.values, state.q
+        (values, q), q_metrics = jax.lax.scan(fit_group, loop, self.in_groups(rows))
         state = state.replace(values=values.replace(v=v.params), v=v, q=q)
         return state, v_metrics | jax.tree.map(jnp.mean, q_metrics)
 
