@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+# A count that no run reaches, and that stays finite.
+_FROZEN = 1e20
+
 
 class Moments(struct.PyTreeNode):
     """The mean and variance of every row seen so far."""
@@ -20,11 +23,15 @@ class Moments(struct.PyTreeNode):
     def add(self, rows: jax.Array) -> "Moments":
         """Merge in `rows` `[N, *shape]`, by Chan's formula."""
         count = self.count + len(rows)
-        share = len(rows) / count
+        share = jnp.where(count < _FROZEN / 2, len(rows) / count, 0.0)
         mean = rows.mean(axis=0)
         shift = mean - self.mean
         within = (1 - share) * self.variance + share * jnp.square(rows - mean).mean(axis=0)
         return Moments(count, self.mean + share * shift, within + share * (1 - share) * shift**2)
+
+    def frozen(self) -> "Moments":
+        """The same moments, which `add` no longer moves."""
+        return self.replace(count=jnp.full_like(self.count, _FROZEN))
 
     @property
     def spread(self) -> jax.Array:

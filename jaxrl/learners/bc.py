@@ -68,7 +68,7 @@ class BC(Learner):
         return len(self.train.action) // self.batch_size * self.batch_size
 
     def init(self, key: jax.Array, policy: Policy) -> BCState:
-        policy = policy.adapt_to(self.train.obs)
+        policy = policy.adapt_to(self.train.obs).settled()
         actor = Trainable.create(policy.params)
         return BCState(key, jnp.int32(0), actor, policy, jnp.float32(jnp.inf))
 

@@ -64,7 +64,7 @@ class Critics(Learner):
             centre=returns.mean(), spread=_deviation(returns), unit=_deviation(data.reward)
         )
         v, q = Trainable.create(values.v), Trainable.create(values.qs)
-        return CriticsState(key, jnp.int32(0), policy.settled(), values, v, q)
+        return CriticsState(key, jnp.int32(0), policy, values, v, q)
 
     def policy(self, state: CriticsState) -> Policy:
         return state.policy

@@ -86,7 +86,7 @@ class Policy(Actor):
         """
         if self.normaliser is None:
             return self
-        return self.replace(normaliser=self.normaliser.replace(count=jnp.float32(1e20)))
+        return self.replace(normaliser=self.normaliser.frozen())
 
     def score(self, params: Any, features: jax.Array, mask: jax.Array | None) -> Any:
         """The distribution that `params` give to encoded observations, for use in a loss."""

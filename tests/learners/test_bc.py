@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import probes
@@ -33,6 +34,13 @@ def test_the_clone_follows_its_teacher():
     policy, _ = clone(examples, examples, probes.Cue())
     assert len(examples.action) == 301
     np.testing.assert_array_equal(policy.act(examples.obs, examples.mask), examples.action)
+
+
+def test_a_later_stage_cannot_move_the_clone_s_normaliser():
+    examples = watch(0)
+    policy, _ = clone(examples, examples, probes.Cue())
+    elsewhere = jax.tree.map(lambda leaf: leaf + 1000, examples.obs)
+    chex.assert_trees_all_equal(policy.adapt_to(elsewhere), policy)
 
 
 def test_the_epoch_kept_is_the_best_on_held_out_rows_not_the_last():
