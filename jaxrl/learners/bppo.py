@@ -57,8 +57,7 @@ def weighted_advantage(advantage: jax.Array, omega: chex.Numeric) -> jax.Array:
     return advantage * jnp.where(omega == 0.5, 1.0, jnp.where(advantage > 0, omega, 1 - omega))
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
     """Logged states `[R, ...]`, each with an unclipped action that the old policy drew."""
 
     features: Any
@@ -81,8 +80,7 @@ def policy_loss(
     return means["policy_loss"] - entropy_weight * means["entropy"], means
 
 
-@struct.dataclass
-class BPPOState:
+class BPPOState(struct.PyTreeNode):
     """`best` holds the parameters selected so far, and `q_pi` a target and the Q that it trails."""
 
     key: jax.Array
@@ -229,12 +227,20 @@ class BPPO(Improver):
 
         def step(q_pi: Any, drawn: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
             rows, noise = drawn[0][None], drawn[1][None]
-            obs, *own = trees.gather((data.obs, data.action, data.reward, data.terminated), rows)
+            own = data.obs, data.action, data.reward, data.terminated
+            obs, taken, reward, terminated = trees.gather(own, rows)
             next_obs, mask = trees.gather((data.obs, data.mask), trees.gather(data.successor, rows))
             following = clone.encode(next_obs)
             action = clone.score(state.actor.params, following, mask).sample(noise)
-            steps = Steps(clone.encode(obs), *own, next_features=following, next_action=action)
-            target, q, metrics = sarsa_steps(*q_pi, steps, critics, **rates)
+            steps = Steps(
+                clone.encode(obs),
+                taken,
+                reward,
+                terminated,
+                next_features=following,
+                next_action=action,
+            )
+            target, q, metrics = sarsa_steps(q_pi[0], q_pi[1], steps, critics, **rates)
             return (target, q), metrics["q_loss"]
 
         q_pi, loss = jax.lax.scan(step, state.q_pi, self._draw(clone, key, settings.q_pi_steps))

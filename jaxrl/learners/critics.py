@@ -26,8 +26,7 @@ from jaxrl.policies.policy import Policy
 PLAIN_UPDATES = 2
 
 
-@struct.dataclass
-class CriticsState:
+class CriticsState(struct.PyTreeNode):
     """`values` is the result so far. Its Q trails `q`, as a target or as the best so far."""
 
     key: jax.Array

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 BLOCK = 2048
 
 
-@struct.dataclass
-class Experience:
+class Experience(struct.PyTreeNode):
     """`N` steps end to end, each with a reward and a known future.
 
     Attributes:

@@ -27,8 +27,7 @@ class IQLSettings(LearnerSettings):
     max_weight: Positive = 100.0
 
 
-@struct.dataclass
-class IQLState:
+class IQLState(struct.PyTreeNode):
     """`weight` `[N]` is each training row's, fixed because the critics are."""
 
     key: jax.Array

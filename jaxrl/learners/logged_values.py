@@ -48,8 +48,7 @@ class CriticsSettings(LearnerSettings):
         return self
 
 
-@struct.dataclass
-class Values:
+class Values(struct.PyTreeNode):
     """Networks that read the policy's encoded features and answer in the units of the reward.
 
     Attributes:
@@ -156,8 +155,7 @@ class Values:
         return jnp.stack([self.q_output(q, features, action) for q in self.qs]).min(axis=0)
 
 
-@struct.dataclass
-class Steps:
+class Steps(struct.PyTreeNode):
     """Minibatches `[M, B, ...]` of encoded steps. `next_action` is for SARSA alone."""
 
     features: jax.Array

@@ -51,8 +51,7 @@ class OffPolicyState(struct.PyTreeNode):
     running: tally.Totals
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
     """Rows `[..., B]` with observations encoded and rewards in the unit of value.
 
     Attributes:

@@ -30,8 +30,7 @@ class SACSettings(OffPolicySettings):
     target_entropy: Annotated[float, pydantic.Field(le=0.6)] = -1.0
 
 
-@struct.dataclass
-class Critics:
+class Critics(struct.PyTreeNode):
     """Two Q-networks that read features and an action in [-1, 1], and their slow copies."""
 
     online: Trainable

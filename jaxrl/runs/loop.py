@@ -225,7 +225,7 @@ class StageLoop:
             self._validate()
         elif not self.validations:
             self.best = self._policies()
-        report = {
+        report: dict[str, Any] = {
             "steps": self._steps(),
             "steps_per_second": self._steps() / at.seconds,
             "compile_seconds": at.compile_seconds,
