@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
-from jaxrl.cli import collect, estimate, runs
+from jaxrl.cli import collect, estimate, export, runs
 from jaxrl.core.errors import DivergedError, UserError
 
 
@@ -18,7 +18,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=metadata.version("jaxrl"))
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (runs, collect, estimate):
+    for module in (runs, collect, estimate, export):
         module.add_commands(commands)
     for entry in metadata.entry_points(group="jaxrl.commands"):
         entry.load()(commands)

@@ -36,7 +36,7 @@ class Continuous:
             ((high + low) / 2, (high - low) / 2) if 0 < high - low < math.inf else (0.0, 1.0)
             for low, high in zip(self.low, self.high, strict=True)
         ]
-        centre, radius = np.float32(pairs).T  # type: ignore[arg-type, misc]
+        centre, radius = np.array(pairs, np.float32).T
         return centre, radius
 
     def clip(self, action: jax.Array) -> jax.Array:

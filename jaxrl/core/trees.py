@@ -72,5 +72,5 @@ def digest(tree: Any) -> str:
     """A hash of the leaves' bytes."""
     found = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        found.update(np.ascontiguousarray(leaf))
+        found.update(np.ascontiguousarray(leaf).data)
     return found.hexdigest()

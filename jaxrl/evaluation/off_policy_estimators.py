@@ -200,7 +200,7 @@ class BlockSums:
             returns = chunk.total(log.gamma**chunk.step * log.reward[chunk.rows])
             self.episodes += np.bincount(own, minlength=blocks)
             self.returns += np.bincount(own, returns, blocks)
-            if log.v is not None:
+            if log.v is not None and self.values is not None:
                 self.values += np.bincount(own, log.v[chunk.rows][chunk.first], blocks)
         self.steps = None if log.log_ratio is None else _StepSums(log, block, blocks)
 

@@ -83,7 +83,9 @@ class Values(struct.PyTreeNode):
         return cls(
             v_module.init(v_key, jnp.zeros(features))["params"],
             [q_module.init(q_key, q_input)["params"] for q_key in q_keys],
-            *jnp.array([0.0, 1.0, 1.0]),
+            jnp.float32(0),
+            jnp.float32(1),
+            jnp.float32(1),
             v_module=v_module,
             q_module=q_module,
             actions=spec.actions,

@@ -127,7 +127,7 @@ def offline_stages(names: Iterable[str]) -> set[str]:
 
 def check_order(names: Sequence[str]) -> None:
     """Refuse a stage that cannot start from the one before it."""
-    for before, name in itertools.pairwise([None, *names]):
+    for before, name in zip([None, *names], names, strict=False):
         if (after := STAGES[name].after) and after != before:
             raise UserError(
                 f'\'stages\' must have "{after}" just before "{name}", '

@@ -1,0 +1,1 @@
+"""A five-agent simulation of payment fraud."""

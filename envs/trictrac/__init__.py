@@ -1,0 +1,1 @@
+"""Trictrac: the rule-book game, its baselines and a terminal to play in."""

@@ -1,0 +1,7 @@
+"""The command `export`."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    commands.add_parser("export")
