@@ -13,7 +13,8 @@ BUCKETS = 2**18
 MAX_CHARACTERS = 2000  # of each text; the rest is not read
 
 
-def _tidy(texts: Iterable[str]) -> pa.Array:
+def tidy(texts: Iterable[str]) -> pa.Array:
+    """The start of each text in lower case, less invisible characters and styled letters."""
     heads = pc.utf8_slice_codeunits(pa.array(texts, pa.large_string()), 0, MAX_CHARACTERS)
     visible = pc.replace_substring_regex(heads, r"\p{Cf}", "")
     return pc.utf8_lower(pc.utf8_normalize(visible, "NFKC"))
@@ -21,12 +22,12 @@ def _tidy(texts: Iterable[str]) -> pa.Array:
 
 def ngram_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_matrix:
     """float32 `[N, buckets]`: each text's 2- to 5-character pieces of words, in lower case."""
-    documents = _tidy(texts).to_pylist()
+    documents = tidy(texts).to_pylist()
     if not any(document.split() for document in documents):
         return sparse.csr_matrix((len(documents), buckets), dtype=np.float32)
     # Words recur, so hashing each distinct one once is several times faster than each text.
     words = CountVectorizer(analyzer=str.split, dtype=np.float32)
-    word_counts = words.fit_transform(documents)
+    per_text = words.fit_transform(documents)
     hasher = HashingVectorizer(
         analyzer="char_wb",
         ngram_range=(2, 5),
@@ -35,7 +36,15 @@ def ngram_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_mat
         norm=None,
         dtype=np.float32,
     )
-    return sparse.csr_matrix(word_counts @ hasher.transform(words.get_feature_names_out()))
+    return sparse.csr_matrix(per_text @ hasher.transform(words.get_feature_names_out()))
+
+
+def word_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_matrix:
+    """float32 `[N, buckets]`: each text's words and pairs of words, in lower case."""
+    hasher = HashingVectorizer(
+        ngram_range=(1, 2), n_features=buckets, alternate_sign=False, norm=None, dtype=np.float32
+    )
+    return sparse.csr_matrix(hasher.transform(tidy(texts).to_pylist()))
 
 
 def inverse_frequencies(counts: sparse.csr_matrix) -> np.ndarray:
@@ -53,7 +62,7 @@ def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
 
 def repeat_ids(texts: Iterable[str]) -> np.ndarray:
     """int32 `[N]`, equal for texts that differ only in case, links, mentions or non-letters."""
-    tidy = _tidy(texts)
-    letters = pc.replace_substring_regex(tidy, r"https?://\S+|@\S+|[^\pL\pM]", "")
-    keys = pc.if_else(pc.equal(letters, ""), tidy, letters)
+    tidied = tidy(texts)
+    letters = pc.replace_substring_regex(tidied, r"https?://\S+|@\S+|[^\pL\pM]", "")
+    keys = pc.if_else(pc.equal(letters, ""), tidied, letters)
     return keys.dictionary_encode().indices.to_numpy()

@@ -1,0 +1,142 @@
+"""From a user's options to the simulation's params."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from gymnax.environments import spaces
+from pydantic import Field
+
+from jaxrl.core import trees
+from jaxrl.core.errors import UserError, suggest
+from jaxrl.env.base import Environment, Numbers, Split
+
+from . import reports
+from .analyzers import Analyzer, score_all
+from .conversation import Params
+from .message_bank import Library, encode
+from .names import GULLIBILITY, PROFILES, SPLITS
+from .reading import read_scripts
+from .scripts import Script
+
+SCAM_SHARE, WARN_COST, HOLD_COST = 0.5, 2500.0, 7500.0
+
+Scorer = Callable[..., Any]
+Share = Annotated[float, Field(gt=0, le=1)]
+Cost = Annotated[float, Field(ge=0, le=1e9)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Simulation(Environment):
+    """What the environment and the game have in common. Equal ones share compiled programs.
+
+    Attributes:
+        scorer: The text model whose scores are in the bank, if any.
+    """
+
+    tables: Params = dataclasses.field(compare=False, repr=False)
+    categories: tuple[str, ...]
+    scorer: Scorer | None = dataclasses.field(compare=False, repr=False)
+    # A call without params compiles the default ones in, so their content is part of equality.
+    content: Any = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        content = trees.digest(self.tables), jax.tree.structure(self.tables)
+        object.__setattr__(self, "content", content)
+        object.__setattr__(self, "tables", jax.device_put(self.tables))
+
+    @property
+    def default_params(self) -> Any:
+        return self.tables
+
+    def action_space(self, params: Any = None) -> spaces.Discrete:
+        return spaces.Discrete(self.num_actions)
+
+    def split(self, params: Any, name: Split) -> Any:
+        if params.classic:
+            return params
+        return params.replace(split=jax.device_put(np.int32(SPLITS.index(name))))
+
+    def metrics(self, totals: Numbers) -> dict[str, Any]:
+        return reports.metrics(totals, self.categories, classic=self.tables.classic)
+
+
+def playable(data: Path | None, *, classic: bool) -> list[Script]:
+    """Classic plays only the scams. Otherwise the shipped benign scripts make up for none."""
+    scripts = read_scripts(data)
+    scams = [script for script in scripts if script.scam]
+    if not scams:
+        raise UserError(f"{data} holds no scam. Add some, or name a folder that has both kinds.")
+    if classic:
+        return scams
+    if len(scams) == len(scripts):
+        warnings.warn(
+            f"{data} holds only scams, so the shipped benign scripts are played beside them. "
+            "Style alone may tell the two apart: add benign scripts of your own.",
+            stacklevel=3,
+        )
+        return scripts + [script for script in read_scripts() if not script.scam]
+    return scripts
+
+
+def scored(library: Library, scorer: Scorer) -> Library:
+    """With the scorer's opinion of each line alone. An unreadable reply is a score of 1."""
+    found = score_all(Analyzer.of(scorer), library.texts)
+    if found.unreadable.any():
+        count = f"{found.unreadable.sum():,} of {len(library.texts):,}"
+        warnings.warn(f"{count} replies were unreadable, and count as scams.", stacklevel=3)
+    return library.with_scores(np.nan_to_num(found.scores, nan=1.0))
+
+
+def learnable(data: Path | None, scorer: Scorer | None, seed: int) -> tuple[Library, Scorer]:
+    """A bank with both labels in every split, and its text model, fitted if none is given."""
+    from .fitting import message_scores, require_both_labels
+
+    scripts = playable(data, classic=False)
+    require_both_labels(scripts, str(data))
+    library = encode(scripts, seed=seed)
+    if scorer is not None:
+        return scored(library, scorer), scorer
+    detector, scores = message_scores(library.scripts, library.split == SPLITS.index("train"))
+    return library.with_scores(scores), detector
+
+
+def params_for(
+    library: Library,
+    *,
+    split: str = "train",
+    profiles: Sequence[str] = PROFILES,
+    gullibility: Mapping[str, float] | None = None,
+    scam_share: float = SCAM_SHARE,
+    warn_cost: float = WARN_COST,
+    hold_cost: float = HOLD_COST,
+    classic: bool = False,
+    consults: bool = False,
+) -> Params:
+    if not profiles:
+        raise UserError(f"The profile cycle is empty. Name some of: {', '.join(PROFILES)}.")
+    for name in (*profiles, *(gullibility or {})):
+        if name not in PROFILES:
+            raise UserError(f"Unknown victim profile {name!r}. {suggest(name, PROFILES)}")
+    gullibility = {**GULLIBILITY, **(gullibility or {})}
+    for name, value in gullibility.items():
+        if not 0 <= value <= 100:
+            raise UserError(f"The gullibility of {name} cannot be {value}. Give one from 0 to 100.")
+    if not library.bank.size[int(classic) :, SPLITS.index(split)].all():
+        raise UserError(f"There are too few scripts to fill the {split} split. Play them all.")
+    return Params(
+        bank=library.bank,
+        split=np.int32(SPLITS.index(split)),
+        cycle=np.array([PROFILES.index(name) for name in profiles], np.int32),
+        gullibility=np.array([gullibility[name] for name in PROFILES], np.float32),
+        scam_share=np.float32(1 if classic else scam_share),
+        warn_cost=np.float32(warn_cost),
+        hold_cost=np.float32(hold_cost),
+        max_steps_in_episode=library.bank.script_lines.shape[1],
+        classic=classic,
+        consults=consults,
+    )
