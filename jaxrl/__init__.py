@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl.core.errors import DivergedError, UserError
     from jaxrl.env.base import Environment
+    from jaxrl.env.check import check_env
+    from jaxrl.env.game import Game
     from jaxrl.env.registry import make
     from jaxrl.policies.policy import Policy
     from jaxrl.runs.collect import collect
@@ -20,9 +22,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "DivergedError": "core.errors",
     "Environment": "env.base",
+    "Game": "env.game",
     "Policy": "policies.policy",
     "Run": "runs.training",
     "UserError": "core.errors",
+    "check_env": "env.check",
     "collect": "runs.collect",
     "estimate": "runs.estimate",
     "evaluate": "runs.training",
@@ -35,9 +39,11 @@ _HOMES = {
 __all__ = [
     "DivergedError",
     "Environment",
+    "Game",
     "Policy",
     "Run",
     "UserError",
+    "check_env",
     "collect",
     "estimate",
     "evaluate",

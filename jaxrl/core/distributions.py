@@ -1,11 +1,16 @@
-"""The masked categorical and the diagonal Gaussian, in float32 over any batch axes `B`."""
+"""Masked categoricals and the diagonal Gaussian, in float32 over any batch axes `B`."""
 
+import functools
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
+
+from jaxrl.core.actions import ActionSpec, MultiDiscrete
 
 # Finite, so that no gradient is NaN, and far from the float32 minimum, so that none overflows.
 ILLEGAL_LOGIT = -1e9
@@ -100,6 +105,43 @@ def _invert(weights: jax.Array, share: jax.Array) -> tuple[jax.Array, jax.Array]
 
 
 @struct.dataclass
+class MultiCategorical:
+    """Independent heads. Actions and noise are `[*B, heads]`; results are summed over the heads."""
+
+    heads: tuple[Categorical, ...]
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        return jnp.stack([head.sample(noise[..., i]) for i, head in enumerate(self.heads)], -1)
+
+    def mode(self) -> jax.Array:
+        return jnp.stack([head.mode() for head in self.heads], axis=-1)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        chex.assert_axis_dimension(action, -1, len(self.heads))
+        return _sum(head.log_prob(action[..., i]) for i, head in enumerate(self.heads))
+
+    def entropy(self) -> jax.Array:
+        return _sum(head.entropy() for head in self.heads)
+
+    def kl(self, other: "MultiCategorical") -> jax.Array:
+        return _sum(own.kl(theirs) for own, theirs in zip(self.heads, other.heads, strict=True))
+
+
+def _sum(terms: Iterable[jax.Array]) -> jax.Array:
+    return functools.reduce(jnp.add, terms)
+
+
+def choices(actions: ActionSpec, logits: jax.Array, mask: Any) -> Categorical | MultiCategorical:
+    """The distribution over discrete `actions`, from `logits` and a mask `[*B, actions.size]`."""
+    if not isinstance(actions, MultiDiscrete):
+        return Categorical.from_logits(logits, mask)
+    if mask is not None:
+        chex.assert_equal_shape([logits, mask])
+    masks = [None] * len(actions.sizes) if mask is None else actions.by_head(mask)
+    return MultiCategorical(tuple(map(Categorical.from_logits, actions.by_head(logits), masks)))
+
+
+@struct.dataclass
 class Gaussian:
     """Independent normals. `mean` and `log_std` are `[*B, D]`; results are summed over `D`."""
 
@@ -131,4 +173,4 @@ class Gaussian:
         return (0.5 * (jnp.exp(2 * log_ratio) + distance**2 - 1) - log_ratio).sum(axis=-1)
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | MultiCategorical | Gaussian

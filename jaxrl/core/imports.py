@@ -1,4 +1,4 @@
-"""Putting off another library's imports."""
+"""Importing other libraries late: optional ones, and those that are slow to load."""
 
 import contextlib
 import importlib
@@ -6,6 +6,19 @@ import sys
 import types
 from collections.abc import Iterator
 from typing import Any
+
+from jaxrl.core.errors import UserError
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a module that the extra of that name installs, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"This needs {error.name}, which is not installed. "
+            f'In a clone of jaxrl, run: pip install ".[{name}]"'
+        ) from None
 
 
 class _StandIn(types.ModuleType):

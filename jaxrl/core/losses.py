@@ -12,10 +12,17 @@ def clipped_surrogate(ratio: jax.Array, advantage: jax.Array, clip: chex.Numeric
     return -advantage * jnp.where(clipped, 1 + jnp.sign(advantage) * clip, ratio)
 
 
-def standardised(values: jax.Array) -> jax.Array:
-    """Mean 0 and variance 1 along the last axis."""
-    centred = values - values.mean(axis=-1, keepdims=True)
-    return centred / (jnp.sqrt(jnp.square(centred).mean(axis=-1, keepdims=True)) + 1e-8)
+def mean(values: jax.Array, kept: jax.Array | None = None) -> jax.Array:
+    """The mean of all values, or of those that the bool `kept` marks. 0 if it marks none."""
+    if kept is None:
+        return values.mean()
+    return jnp.where(kept, values, 0).sum() / jnp.maximum(kept.sum(), 1)
+
+
+def standardised(values: jax.Array, kept: jax.Array | None = None) -> jax.Array:
+    """Shift and scale, so that the `kept` values have mean 0 and variance 1."""
+    centred = values - mean(values, kept)
+    return centred / (jnp.sqrt(mean(jnp.square(centred), kept)) + 1e-8)
 
 
 def expectile(error: jax.Array, level: chex.Numeric) -> jax.Array:

@@ -10,7 +10,8 @@ TINY = 2048
 
 def dense_product(inputs: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """`inputs @ kernel` for `[..., I]` and `[I, O]`. It serves as a Flax layer's `dot_general`."""
-    if jax.default_backend() != "cpu":
+    # An exported program has a batch size that is only a symbol.
+    if jax.default_backend() != "cpu" or not isinstance(inputs.size, int):
         return inputs @ kernel
     if inputs.size * kernel.shape[1] <= TINY:
         return (inputs[..., None] * kernel).sum(axis=-2)

@@ -7,10 +7,11 @@ import jax
 import pydantic
 
 from jaxrl.core.errors import UserError, suggest
+from jaxrl.core.references import Reference
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
-_TRACED = object()
+_TRACED, _STATIC = object(), object()
 Count = pydantic.PositiveInt
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, le=2_000_000_000)]
@@ -19,6 +20,8 @@ Weight = pydantic.NonNegativeFloat
 # Whole numbers that set no array's shape, so that changing them compiles nothing.
 Duration = Annotated[int, pydantic.Field(gt=0), _TRACED]
 Delay = Annotated[int, pydantic.Field(ge=0), _TRACED]
+# A fraction that does set a shape.
+Share = Annotated[float, pydantic.Field(ge=0, le=1), _STATIC]
 
 
 class Settings(pydantic.BaseModel):
@@ -43,7 +46,13 @@ class Settings(pydantic.BaseModel):
 
 
 class LearnerSettings(Settings):
-    """Settings that are also a pytree: rates, durations and delays are leaves, sizes are static."""
+    """Settings that are also a pytree: rates, durations and delays are leaves, sizes are static.
+
+    Attributes:
+        learner: A user's own class to run the stage with.
+    """
+
+    learner: Reference | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -56,7 +65,7 @@ class LearnerSettings(Settings):
             if _TRACED in field.metadata:
                 # As a float, since a count of steps can pass the int32 limit.
                 traced[name] = float(value) if type(value) is int else value
-            elif field.annotation is float:
+            elif field.annotation is float and _STATIC not in field.metadata:
                 traced[name] = value
             else:
                 static[name] = value

@@ -35,6 +35,10 @@ def cast_like(tree: Tree, example: Any) -> Tree:
     return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), tree, example)
 
 
+def same_structure(first: Any, second: Any) -> bool:
+    return len({jax.tree.structure(first), jax.tree.structure(second)}) == 1
+
+
 def length(tree: Any) -> int:
     """The size of the leading axis that all leaves share."""
     return jax.tree.leaves(tree)[0].shape[0]
@@ -72,5 +76,7 @@ def digest(tree: Any) -> str:
     """A hash of the leaves' bytes."""
     found = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        found.update(np.ascontiguousarray(leaf).data)
+        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        found.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
     return found.hexdigest()

@@ -2,19 +2,8 @@
 
 import numpy as np
 
-from jaxrl.core.actions import ActionSpec, Discrete
+from jaxrl.core.actions import Discrete, is_legal
 from jaxrl.data.dataset import Dataset
-
-
-def illegal_rows(action: np.ndarray, mask: np.ndarray | None, actions: ActionSpec) -> np.ndarray:
-    """bool `[N]`: the action is out of range, forbidden by `mask` `[N, A]`, or not finite."""
-    if not isinstance(actions, Discrete):
-        return ~np.isfinite(action).all(axis=-1)
-    legal = (action >= 0) & (action < actions.size) & (action == np.floor(action))
-    if mask is not None:
-        index = np.where(legal, action, 0).astype(np.int32)
-        legal &= np.take_along_axis(mask, index[:, None], axis=1)[:, 0]
-    return ~legal
 
 
 def check(data: Dataset) -> None:
@@ -24,7 +13,7 @@ def check(data: Dataset) -> None:
     data.require(np.isfinite(data.next_features), f"the next state is NaN or infinite. {remedy}")
     data.require(~np.isinf(steps.reward), f"the reward is infinite. {remedy}")
     discrete = isinstance(data.actions, Discrete)
-    illegal = illegal_rows(steps.action, steps.mask, data.actions)
+    illegal = ~is_legal(data.actions, steps.action, steps.mask)
     if illegal.any():
         row = int(illegal.argmax())
         action = steps.action[row]

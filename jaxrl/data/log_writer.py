@@ -18,11 +18,10 @@ import pyarrow.parquet
 import pydantic
 
 from jaxrl.core import trees
-from jaxrl.core.actions import ActionSpec, Discrete
+from jaxrl.core.actions import ActionSpec, Discrete, is_legal
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Settings
 from jaxrl.core.transitions import Transitions
-from jaxrl.data.checks import illegal_rows
 from jaxrl.data.dataset import flatten
 from jaxrl.policies.observations import ObservationSpec
 
@@ -119,7 +118,7 @@ class DecisionLog:
         numbers = rows.obs, rows.next_obs, rows.reward, rows.log_prob
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(numbers)):
             problem = "an observation, reward or log-probability that is NaN or infinite"
-        elif illegal_rows(rows.action, rows.mask, self._actions).any():
+        elif not is_legal(self._actions, rows.action, rows.mask).all():
             problem = "an illegal action"
         else:
             return

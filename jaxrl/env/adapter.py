@@ -3,14 +3,20 @@
 import dataclasses
 from typing import Any
 
-import jax
-
 from jaxrl.env.base import Environment
+
+_GYMNAX = ("step_env", "reset_env", "observe", "is_truncated", "is_terminated")
+_SPACES = ("action_space", "observation_space", "state_space")
+_EXTRAS = ("action_mask", "baselines", "metrics", "limits", "split", "carry_over")
+_INSTANCES = ("num_instances", "reset_instance")
 
 
 @dataclasses.dataclass(frozen=True)
-class Adapted(Environment):
-    """A plain gymnax environment: no masks, baselines or counts."""
+class Forwarding(Environment):
+    """An environment that is `inner` in all that a subclass does not write anew.
+
+    A plain gymnax class keeps whichever of our optional methods it has.
+    """
 
     inner: Any
 
@@ -26,30 +32,30 @@ class Adapted(Environment):
     def num_actions(self) -> int:
         return self.inner.num_actions
 
-    def step_env(self, key: jax.Array, state: Any, action: Any, params: Any) -> Any:
-        return self.inner.step_env(key, state, action, params)
 
-    def reset_env(self, key: jax.Array, params: Any) -> Any:
-        return self.inner.reset_env(key, params)
+def _forward(name: str) -> None:
+    def method(self: Forwarding, *arguments: Any, **keywords: Any) -> Any:
+        if hasattr(self.inner, name):
+            return getattr(self.inner, name)(*arguments, **keywords)
+        return getattr(Environment, name)(self, *arguments, **keywords)
 
-    def observe(self, key: jax.Array, state: Any, action: Any, params: Any) -> Any:
-        return self.inner.observe(key, state, action, params)
+    setattr(Forwarding, name, method)
 
-    def is_truncated(self, state: Any, params: Any) -> jax.Array:
-        return self.inner.is_truncated(state, params)
 
-    def is_terminated(self, state: Any, params: Any) -> jax.Array:
-        return self.inner.is_terminated(state, params)
+for _name in (*_GYMNAX, *_SPACES, *_EXTRAS, *_INSTANCES):
+    _forward(_name)
 
-    def action_space(self, params: Any) -> Any:
-        return self.inner.action_space(params)
 
-    def observation_space(self, params: Any) -> Any:
-        return self.inner.observation_space(params)
+@dataclasses.dataclass(frozen=True)
+class WithoutInstances(Forwarding):
+    """It draws every episode as training does."""
 
-    def state_space(self, params: Any) -> Any:
-        return self.inner.state_space(params)
+    def num_instances(self, params: Any) -> None:
+        return None
+
+    def reset_instance(self, key: Any, index: Any, params: Any) -> Any:
+        return self.reset_env(key, params)
 
 
 def adapt(env: Any) -> Environment:
-    return env if isinstance(env, Environment) else Adapted(env)
+    return env if isinstance(env, Environment) else Forwarding(env)

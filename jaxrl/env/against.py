@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from gymnax.environments import spaces
 
@@ -130,8 +129,9 @@ class Against(Environment):
         return self.game.role_baselines(self.role, params.game)
 
     def metrics(self, totals: Numbers) -> dict[str, Any]:
-        own = {name: total for name, total in totals.items() if name not in ("wins", "losses")}
-        return {"win_rate": totals["wins"], "loss_rate": totals["losses"], **self.game.metrics(own)}
+        rates = {"wins": "win_rate", "losses": "loss_rate"}
+        own = self.game.metrics({name: totals[name] for name in totals if name not in rates})
+        return {rate: totals[name] for name, rate in rates.items() if name in totals} | own
 
     def limits(self, params: AgainstParams) -> dict[str, float]:
         return self.game.limits(params.game) if self.role == self.game.seats[0] else {}
@@ -186,7 +186,7 @@ class Against(Environment):
         state = AgainstState(
             game=inner,
             obs=obs,
-            seat=jnp.asarray(np.int32(self.own_seats))[turn],
+            seat=jnp.array(self.own_seats, jnp.int32)[turn],
             carries={s: params.opponents[game.seats[s]].initial_carry(1) for s in self.other_seats},
             returns=jnp.zeros(len(game.seats)),
             reward=jnp.float32(0),
@@ -239,8 +239,8 @@ class Against(Environment):
             carry = carries[seats[0]]
             for seat in seats[1:]:
                 carry = trees.select(player == seat, carries[seat], carry)
-            seen = jax.tree.map(lambda leaf: leaf[None], self._view(role, state, params))
-            carry, action, _ = actor.step(carry, *seen, key)
+            obs, mask = jax.tree.map(lambda leaf: leaf[None], self._view(role, state, params))
+            carry, action, _ = actor.step(carry, obs, mask, key)
             for seat in seats:
                 carries[seat] = trees.select(player == seat, carry, carries[seat])
                 choice = jnp.where(player == seat, action[0], choice)

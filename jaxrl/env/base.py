@@ -10,7 +10,7 @@ import numpy as np
 from gymnax.environments import environment, spaces
 
 from jaxrl.core import trees
-from jaxrl.core.actions import ActionSpec, Continuous, Discrete
+from jaxrl.core.actions import ActionSpec, Continuous, Discrete, MultiDiscrete, has_choice
 from jaxrl.core.errors import UserError
 from jaxrl.policies.actor import Actor
 
@@ -29,6 +29,14 @@ class Outcome(NamedTuple):
     info: dict[str, Any]
 
 
+def _heads(space: Any) -> MultiDiscrete | None:
+    if isinstance(space, spaces.Tuple) and all(
+        isinstance(s, spaces.Discrete) for s in space.spaces
+    ):
+        return MultiDiscrete(tuple(int(part.n) for part in space.spaces))
+    return None
+
+
 class Environment(environment.Environment):
     """A gymnax environment with optional masks, baselines, metrics, limits and data splits.
 
@@ -38,7 +46,10 @@ class Environment(environment.Environment):
     """
 
     def action_mask(self, state: Any, params: Any) -> jax.Array | None:
-        """bool `[actions]`, true where legal. None means that every action always is."""
+        """bool `[actions]`, true where legal. None means that every action always is.
+
+        With a Tuple of Discrete spaces, it is their masks end to end.
+        """
         return None
 
     def baselines(self, params: Any) -> dict[str, Actor]:
@@ -78,6 +89,18 @@ class Environment(environment.Environment):
         """
         return fresh
 
+    def legal_actions(self, state: Any, params: Any) -> jax.Array | None:
+        """`action_mask`, but all false if one of several heads has no legal action."""
+        mask, heads = self.action_mask(state, params), _heads(self.action_space(params))
+        return mask if mask is None or heads is None else mask & has_choice(heads, mask)
+
+    def blank_action(self, params: Any) -> jax.Array:
+        """Zeros in the shape and dtype of an action."""
+        space = self.action_space(params)
+        if heads := _heads(space):
+            return jnp.zeros(len(heads.sizes), jnp.int32)
+        return jnp.zeros(space.shape, jnp.float32 if isinstance(space, spaces.Box) else jnp.int32)
+
     def advance(self, key: jax.Array, state: Any, action: jax.Array, params: Any) -> Outcome:
         """`step_env` on the clipped action, and the time limit, with steady dtypes and no reset."""
         space = self.action_space(params)
@@ -104,8 +127,7 @@ class Environment(environment.Environment):
         """A reset's `(obs, state)` in dtypes that a step keeps, so that it can be scanned."""
         key = jax.random.key(0)
         start = jax.tree.map(jnp.asarray, start)
-        space = self.action_space(params)
-        action = jax.ShapeDtypeStruct(space.shape, space.dtype)
+        action = self.blank_action(params)
         stepped = jax.eval_shape(self.step_env, key, start[1], action, params)[:2]
 
         def promote(first: jax.Array, later: jax.Array) -> jax.Array:
@@ -121,7 +143,12 @@ class Environment(environment.Environment):
         if isinstance(space, spaces.Box) and len(space.shape) == 1:
             low, high = (np.broadcast_to(side, space.shape) for side in (space.low, space.high))
             return Continuous(tuple(map(float, low)), tuple(map(float, high)))
-        raise UserError(f"{self.name} acts in {space}. Use a Discrete or a one-dimensional Box.")
+        if heads := _heads(space):
+            return heads
+        raise UserError(
+            f"{self.name} acts in a {type(space).__name__} that jaxrl cannot. Use gymnax's "
+            "Discrete, a Tuple of Discretes, or a one-dimensional Box."
+        )
 
     @functools.partial(jax.jit, static_argnames="self")
     def reset(self, key: jax.Array, params: Any = None) -> tuple[Any, Any]:

@@ -41,7 +41,7 @@ def play_batch(
         def keys(play_key: jax.Array, use: int) -> jax.Array:
             return jax.random.fold_in(play_key, 2 * time + use)
 
-        mask = jax.vmap(env.action_mask, (0, None))(state, params)
+        mask = jax.vmap(env.legal_actions, (0, None))(state, params)
         noise = jax.vmap(lambda play_key: actor.noise(keys(play_key, 0), ()))(play_keys)
         carry, action, _ = actor.decide(carry, obs, mask, noise)
         step_keys = jax.vmap(keys, (0, None))(play_keys, 1)

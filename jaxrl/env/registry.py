@@ -1,6 +1,7 @@
 """Environments by name: the `jaxrl.envs` entry-point group, then gymnax's, then Gymnasium's.
 
 "gymnasium:NAME" goes straight to Gymnasium, which matters for names that gymnax has too.
+"pgx:NAME" is one of Pgx's games, and any other "module:Class" a user's own environment.
 """
 
 import dataclasses
@@ -14,10 +15,12 @@ from typing import Any, Literal
 import gymnasium
 import gymnax
 import pydantic
+from gymnax.environments import environment
 
+from jaxrl.core import references
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.settings import Settings, validate
-from jaxrl.env import host
+from jaxrl.env import host, pgx
 from jaxrl.env.adapter import adapt
 from jaxrl.env.base import Environment
 
@@ -40,11 +43,18 @@ def kind(name: str) -> Literal["jax", "host"]:
         return "jax"
     if name.startswith(host.PREFIX) or name in gymnasium.registry:
         return "host"
+    if ":" in name:
+        return "jax"
     known = [*registered(), *gymnax_names()]
     hint = suggest(name, [*known, *gymnasium.registry])
     if not hint.startswith("Did you mean"):
         hint = f"{suggest(name, known)} Or name one of Gymnasium's as {host.PREFIX}NAME."
     raise UserError(f"Unknown environment '{name}'. {hint}")
+
+
+def is_reference(name: str) -> bool:
+    """Whether making it imports a module that the name chooses."""
+    return ":" in name.removeprefix(host.PREFIX).removeprefix(pgx.PREFIX)
 
 
 def make(name: str, **options: Any) -> tuple[Environment, Any]:
@@ -67,9 +77,30 @@ def make(name: str, **options: Any) -> tuple[Environment, Any]:
             "compiled for training. Learn from a dataset.path, or choose a JAX environment "
             "from `jaxrl list`."
         )
-    env = _gymnax_env(name)
-    params = env.default_params
-    return env, params.replace(**_checked(_plain_fields(params), options))
+    if name.startswith(pgx.PREFIX):
+        env = pgx.make(name)
+    elif ":" in name:
+        env = _own_env(references.find(name, environment.Environment))
+    else:
+        env = _gymnax_env(name)
+    return env, configured(env.default_params, options)
+
+
+def configured(params: Any, options: Mapping[str, Any]) -> Any:
+    """The params with some of their plain fields changed."""
+    return params.replace(**_checked(_plain_fields(params), options)) if options else params
+
+
+@functools.cache
+def _own_env(kind: type) -> Environment:
+    try:
+        inspect.signature(kind).bind()
+    except TypeError as error:
+        raise UserError(
+            f"{kind.__name__}() cannot be made by name: it is {error}. Move that into its params, "
+            "or pass the object itself, as in jaxrl.train(recipe, env=...)."
+        ) from None
+    return adapt(kind())
 
 
 @functools.cache
@@ -88,7 +119,9 @@ def _signature(factory: Callable[..., Any]) -> dict[str, Any]:
 
 def _plain_fields(params: Any) -> dict[str, Any]:
     values = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
-    fields = {name: (type(v), v) for name, v in values.items() if type(v) in (bool, int, float)}
+    fields = {
+        name: (type(v), v) for name, v in values.items() if type(v) in (bool, int, float, str)
+    }
     return fields | {"max_steps_in_episode": (pydantic.PositiveInt, params.max_steps_in_episode)}
 
 

@@ -10,6 +10,7 @@ from jaxrl.core import trees
 from jaxrl.core.transitions import Transitions
 from jaxrl.env.base import Environment
 from jaxrl.policies.actor import Actor
+from jaxrl.policies.torsos import History
 
 # Resets of up to this many numbers are drawn for a whole rollout at once, which takes the random
 # generator out of the loop. Larger ones would cost more in memory traffic than that saves.
@@ -59,7 +60,7 @@ def step(
     env: Environment, params: Any, actor: Actor, lanes: Lanes, draws: Draws
 ) -> tuple[Lanes, Transitions]:
     """Move every lane by one step, using one step's slice of the draws."""
-    legal = jax.vmap(env.action_mask, (0, None))
+    legal = jax.vmap(env.legal_actions, (0, None))
     mask = legal(lanes.state, params)
     carry, action, log_prob = actor.decide(lanes.carry, lanes.obs, mask, draws.noise)
     outcome = jax.vmap(env.advance, (0, 0, 0, None))(draws.step_keys, lanes.state, action, params)
@@ -87,3 +88,17 @@ def rollout(
     """Move every lane by `steps` steps. The transitions are `[steps, N, ...]`."""
     draws = draw(env, params, actor, lanes, key, steps)
     return jax.lax.scan(lambda *inputs: step(env, params, actor, *inputs), lanes, draws)
+
+
+def history(before: Lanes, steps: Transitions) -> History | None:
+    """What a recurrent policy needs to read its rollout again. None if it has no memory."""
+    if before.carry is None:
+        return None
+    return History(before.carry, jnp.roll(steps.done, 1, axis=0).at[0].set(False).T)
+
+
+def as_rows(tree: Any, history: History | None) -> Any:
+    """`[T, N, ...]` as the units of a shuffle: `[T N, ...]`, or whole lanes `[N, T, ...]`."""
+    if history is None:
+        return trees.merge_leading_axes(tree)
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)

@@ -18,7 +18,7 @@ def empty(env: Environment, params: Any, lanes: int) -> Totals:
     """Zero totals `[lanes, ...]` of "return", "length" and each of the environment's counts."""
 
     def first_counts(key: jax.Array) -> Totals:
-        action = env.action_space(params).sample(key)
+        action = env.blank_action(params)
         outcome = env.advance(key, env.reset(key, params)[1], action, params)
         return step_counts(outcome.reward, outcome.info.get("counts"))
 

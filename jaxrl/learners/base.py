@@ -1,8 +1,10 @@
 """What the runner asks of every learner."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
+import numpy as np
 from flax import struct
 
 from jaxrl.core.descent import Metrics
@@ -40,12 +42,13 @@ class Learner(struct.PyTreeNode):
 
     @property
     def num_updates(self) -> int:
-        raise NotImplementedError
+        """Like `steps_per_update`, it comes from `settings` if those are `RolloutSettings`."""
+        return self.settings.num_updates  # type: ignore[attr-defined]
 
     @property
     def steps_per_update(self) -> int:
         """The environment steps, or rows of data, that one update takes in."""
-        raise NotImplementedError
+        return self.settings.rollout_size  # type: ignore[attr-defined]
 
     @property
     def idle_updates(self) -> int:
@@ -59,6 +62,9 @@ class Learner(struct.PyTreeNode):
 
     def check_memory(self, seeds: int) -> None:
         """Refuse, before anything is compiled, a state too large to hold for so many seeds."""
+
+    def check_metrics(self, named: Mapping[str, np.ndarray]) -> None:
+        """Stop the run for a user's mistake that shows in the metrics `[seeds, updates]`."""
 
     def init(self, key: jax.Array, policy: Policy) -> Any:
         """The state that starts from `policy`, be it new or an earlier stage's result."""
@@ -80,7 +86,8 @@ class Learner(struct.PyTreeNode):
         """Further arrays to save and to hand to the next stage. It only rearranges, too.
 
         The runner scores parameters under "last" beside the selected policy, and puts the scalars
-        under "report" into the summary.
+        under "report" into the summary. Policies under "players", by "ROLE" or "ROLE@PERCENT", can
+        be loaded and take part in cross-play.
         """
         return {}
 

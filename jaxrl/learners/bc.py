@@ -5,16 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
-from jaxrl.core import trees
-from jaxrl.core.actions import Discrete
+from jaxrl.core import losses, trees
+from jaxrl.core.actions import Continuous
 from jaxrl.core.descent import Metrics, Trainable
 from jaxrl.core.settings import Count, Duration, LearnerSettings, Positive
 from jaxrl.core.shuffle import minibatch_rows
 from jaxrl.core.transitions import Transitions
+from jaxrl.data import sequences
 from jaxrl.learners.base import Learner
 from jaxrl.policies.policy import Policy
+from jaxrl.policies.torsos import History
+
+# A minibatch of fewer sequences would be too much like one episode.
+MIN_SEQUENCES = 8
 
 
 class BCSettings(LearnerSettings):
@@ -26,18 +32,59 @@ class BCSettings(LearnerSettings):
     learning_rate: Positive = 3e-3
     anneal: bool = True
     max_grad_norm: Positive = 0.5
+    sequence_length: Count = 1024
 
 
 class Examples(struct.PyTreeNode):
-    """What to do in each of `N` situations: `obs` `[N, ...]`, `mask` `[N, A]` or None, `action`."""
+    """What to do in each of `N` situations: `obs` `[N, ...]`, `mask` `[N, A]` or None, `action`.
+
+    For a policy with a memory they are sequences `[N, T, ...]` with a `history`, and `weight`
+    `[N, T]` is false for padding.
+    """
 
     obs: Any
     mask: Any
     action: Any
+    history: History | None = None
+    weight: Any = None
 
     @classmethod
     def of(cls, rows: Transitions) -> "Examples":
         return cls(rows.obs, rows.mask, rows.action)
+
+    def in_sequences(self, episode: np.ndarray, longest: int, memory: int) -> "Examples":
+        """Host rows as `sequences.pack` lays them out, for a memory of that size."""
+        rows, starts, real = sequences.pack(episode, longest)
+        history = History(np.zeros((len(rows), memory), np.float32), starts)  # type: ignore[arg-type]
+        return trees.take(self, rows).replace(history=history, weight=real)
+
+    @property
+    def span(self) -> int:
+        """How many steps each example holds."""
+        return 1 if self.history is None else self.action.shape[1]
+
+    def per_batch(self, steps: int) -> int:
+        """How many examples make a minibatch of about so many steps."""
+        wanted = steps if self.history is None else max(steps // self.span, MIN_SEQUENCES)
+        return min(wanted, len(self.action))
+
+
+def likeness(policy: Policy, params: Any, batch: Examples) -> dict[str, jax.Array]:
+    """Each example's "log_likelihood", and its "accuracy" or, if continuous, squared "error"."""
+    distribution = policy.score(params, policy.encode(batch.obs), batch.mask, batch.history)
+    log_likelihood, mode = distribution.log_prob(batch.action), distribution.mode()
+    if isinstance(actions := policy.spec.actions, Continuous):
+        error = jnp.square(actions.clip(mode) - actions.clip(batch.action)).mean(axis=-1)
+        return {"log_likelihood": log_likelihood, "error": error}
+    same = (mode == batch.action).reshape(*log_likelihood.shape, -1).all(axis=-1)
+    return {"log_likelihood": log_likelihood, "accuracy": same}
+
+
+def cloning_loss(policy: Policy, params: Any, batch: Examples) -> tuple[jax.Array, Metrics]:
+    figures = likeness(policy, params, batch)
+    means = {name: losses.mean(values, batch.weight) for name, values in figures.items()}
+    loss = -means.pop("log_likelihood")
+    return loss, {"loss": loss, **means}
 
 
 class BCState(struct.PyTreeNode):
@@ -61,11 +108,11 @@ class BC(Learner):
 
     @property
     def batch_size(self) -> int:
-        return min(self.settings.batch_size, len(self.train.action))
+        return self.train.per_batch(self.settings.batch_size)
 
     @property
     def steps_per_update(self) -> int:
-        return len(self.train.action) // self.batch_size * self.batch_size
+        return len(self.train.action) // self.batch_size * self.batch_size * self.train.span
 
     def init(self, key: jax.Array, policy: Policy) -> BCState:
         policy = policy.adapt_to(self.train.obs).settled()
@@ -73,11 +120,7 @@ class BC(Learner):
         return BCState(key, jnp.int32(0), actor, policy, jnp.float32(jnp.inf))
 
     def loss(self, policy: Policy, params: Any, batch: Examples) -> tuple[jax.Array, Metrics]:
-        distribution = policy.score(params, policy.encode(batch.obs), batch.mask)
-        loss = -distribution.log_prob(batch.action).mean()
-        if isinstance(policy.spec.actions, Discrete):
-            return loss, {"loss": loss, "accuracy": (distribution.mode() == batch.action).mean()}
-        return loss, {"loss": loss, "error": jnp.square(distribution.mode() - batch.action).mean()}
+        return cloning_loss(policy, params, batch)
 
     def update(self, state: BCState) -> tuple[BCState, Metrics]:
         settings = self.settings

@@ -31,7 +31,8 @@ class DQNSettings(OffPolicySettings):
 
 def action_values(policy: Policy, params: Any, features: jax.Array) -> jax.Array:
     """The Q-network's output `[*B, actions]`, in the unit of value."""
-    return jnp.asarray(policy.spec.module.apply({"params": params}, features, method="values"))
+    inputs = policy.read(params, features)[0]
+    return jnp.asarray(policy.spec.module.apply({"params": params}, inputs, method="values"))
 
 
 def double_q(online: jax.Array, target: jax.Array, mask: jax.Array | None) -> jax.Array:

@@ -9,7 +9,7 @@ import pydantic
 from flax import struct
 
 from jaxrl.core import losses, trees
-from jaxrl.core.actions import ActionSpec, Discrete
+from jaxrl.core.actions import ActionSpec, Continuous, Discrete
 from jaxrl.core.descent import Metrics, Trainable
 from jaxrl.core.distributions import pick
 from jaxrl.core.settings import Count, Duration, Fraction, LearnerSettings, Positive
@@ -106,7 +106,7 @@ class Values(struct.PyTreeNode):
 
         A continuous action is clipped first, as the environment clips it.
         """
-        if isinstance(self.actions, Discrete):
+        if not isinstance(self.actions, Continuous):
             outputs = jnp.asarray(self.q_module.apply({"params": params}, features))
             return outputs if action is None else pick(outputs, action)
         assert action is not None

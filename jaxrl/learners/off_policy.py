@@ -127,14 +127,6 @@ class OffPolicy(Learner):
         raise NotImplementedError
 
     @property
-    def num_updates(self) -> int:
-        return self.settings.num_updates
-
-    @property
-    def steps_per_update(self) -> int:
-        return self.settings.rollout_size
-
-    @property
     def idle_updates(self) -> int:
         stored = 0 if self.prefill is None else len(self.prefill.reward)
         return max(0, self.settings.rule.rows_needed - stored - 1) // self.steps_per_update

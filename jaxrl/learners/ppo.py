@@ -19,10 +19,11 @@ from jaxrl.data import hooks, replay
 from jaxrl.env import rollout, tally
 from jaxrl.env.base import Environment
 from jaxrl.learners.base import Learner, RolloutSettings
-from jaxrl.learners.critic import Critic
+from jaxrl.learners.critic import Critic, successor_values
 from jaxrl.learners.lagrangian import Lagrangian
 from jaxrl.policies.actor import Uniform
 from jaxrl.policies.policy import Policy
+from jaxrl.policies.torsos import History
 
 
 class PPOSettings(RolloutSettings):
@@ -63,13 +64,13 @@ class PPOSettings(RolloutSettings):
             raise ValueError(
                 f"num_minibatches = {self.num_minibatches} must divide num_envs x num_steps = "
                 f"{self.num_envs} x {self.num_steps} = {size} into parts of at least 2. "
-                f"Try ppo.num_minibatches={nearest}."
+                f"Try num_minibatches={nearest}."
             )
         if self.warmup_updates >= self.num_updates:
             raise ValueError(
                 f"total_steps = {self.total_steps} makes {self.num_updates} updates of {size} "
                 f"steps, all within warmup_updates = {self.warmup_updates}, so the policy would "
-                "never change. Raise ppo.total_steps or lower ppo.warmup_updates."
+                "never change. Raise total_steps or lower warmup_updates."
             )
         return self
 
@@ -89,7 +90,12 @@ class PPOState(struct.PyTreeNode):
 
 
 class Batch(struct.PyTreeNode):
-    """Rows `[R, ...]` for the policy loss. `anchor` is the starting policy's distribution."""
+    """Rows `[R, ...]` for the policy loss, or for a recurrent policy sequences `[R, T, ...]`.
+
+    Attributes:
+        anchor: The starting policy's distribution.
+        weight: False for the rows to leave out, if there are any.
+    """
 
     features: jax.Array
     mask: jax.Array | None
@@ -97,6 +103,8 @@ class Batch(struct.PyTreeNode):
     log_prob: jax.Array
     advantage: jax.Array
     anchor: Distribution | None
+    history: History | None = None
+    weight: jax.Array | None = None
 
 
 class PPO(Learner):
@@ -118,14 +126,6 @@ class PPO(Learner):
         return cls(settings, params, env.limits(params) if settings.enforce_limits else {}, env)
 
     @property
-    def num_updates(self) -> int:
-        return self.settings.num_updates
-
-    @property
-    def steps_per_update(self) -> int:
-        return self.settings.rollout_size
-
-    @property
     def idle_updates(self) -> int:
         return self.settings.warmup_updates
 
@@ -140,17 +140,14 @@ class PPO(Learner):
         key, critic_key, lanes_key = jax.random.split(key, 3)
         lanes = self.settings.num_envs
         running = tally.empty(self.env, self.env_params, lanes)
-        lagrangian = None
-        if self.limits:
-            lagrangian = Lagrangian.create(self.env, self.limits, trees.take(running, 0))
         return PPOState(
             key=key,
             update=jnp.int32(0),
             policy=policy.replace(params=None),
             actor=Trainable.create(policy.params),
-            critic=Critic.create(critic_key, policy.spec),
+            critic=Critic.create(critic_key, policy.spec, further=policy.spec.network.memory),
             anchor=policy if self.settings.kl_anchor else None,
-            lagrangian=lagrangian,
+            lagrangian=self.new_lagrangian(running),
             lanes=rollout.start(self.env, self.env_params, policy, lanes_key, lanes),
             running=running,
         )
@@ -170,73 +167,107 @@ class PPO(Learner):
             self.settings.num_steps,
         )
         running, metrics = tally.add(state.running, steps)
-        if state.lagrangian is not None:
-            lagrangian, penalty, multipliers = state.lagrangian.penalise(
-                self.env,
-                self.limits,
-                steps,
-                learning_rate=self.settings.multiplier_learning_rate * self._warm(state),
-                damping=self.settings.multiplier_damping * self._warm(state),
-                margin=self.settings.limit_margin,
-            )
-            state = state.replace(lagrangian=lagrangian)
-            steps = steps.replace(reward=steps.reward - penalty)
-            metrics |= multipliers
+        state, penalty, multipliers = self.penalise(state, steps)
+        steps = steps.replace(reward=steps.reward - penalty)
         state, fit_metrics = self.learn(state, steps, shuffle_key)
         state = state.replace(update=state.update + 1, lanes=lanes, running=running)
-        return state, metrics | fit_metrics
+        return state, metrics | multipliers | fit_metrics
+
+    def new_lagrangian(self, running: tally.Totals) -> Lagrangian | None:
+        if not self.limits:
+            return None
+        return Lagrangian.create(self.env, self.limits, trees.take(running, 0))
+
+    def penalise(self, state: Any, steps: Transitions) -> tuple[Any, jax.Array, Metrics]:
+        """What the limits take off the reward of each step `[T, N]`."""
+        if state.lagrangian is None:
+            return state, jnp.zeros_like(steps.reward), {}
+        lagrangian, penalty, multipliers = state.lagrangian.penalise(
+            self.env,
+            self.limits,
+            steps,
+            learning_rate=self.settings.multiplier_learning_rate * self.warm(state),
+            damping=self.settings.multiplier_damping * self.warm(state),
+            margin=self.settings.limit_margin,
+        )
+        return state.replace(lagrangian=lagrangian), penalty, multipliers
 
     def learn(
         self, state: PPOState, steps: Transitions, key: jax.Array
     ) -> tuple[PPOState, Metrics]:
-        """Fit the actor and the critic to a rollout `[T, N]` of the current policy."""
-        settings, policy = self.settings, self.policy(state)
-        batch, targets = self.batch(state, steps)
-        size = settings.rollout_size
-        rows = minibatch_rows(key, size, size // settings.num_minibatches, settings.epochs)
-        remaining = 1 - state.update / settings.num_updates if settings.anneal else 1.0
-        rates = {
-            "learning_rate": settings.learning_rate * remaining,
-            "max_grad_norm": settings.max_grad_norm,
-        }
-        loss = functools.partial(self.policy_loss, policy, remaining)
+        """Fit the actor and the critic to a rollout `[T, N]` that began at `state.lanes`."""
+        batch, inputs, targets = self.batch(state, steps)
+        rows = self.minibatches(key, len(targets))
+        actor_rows = rows if batch.history is None else self.minibatches(key, len(batch.action))
         (actor, actor_metrics), (critic, critic_metrics) = side_by_side(
-            lambda: state.actor.fit(loss, batch, rows, **rates),
-            lambda: state.critic.fit(batch.features, targets, rows, **rates),
+            lambda: self.fit_actor(state, state.policy, state.actor, batch, actor_rows),
+            lambda: state.critic.fit(inputs, targets, rows, **self.rates(state)),
         )
         # The normaliser moves only now, so acting and re-scoring saw the same features.
         moved = actor, state.policy.adapt_to(steps.obs)
-        actor, policy = trees.select(self._warm(state), moved, (state.actor, state.policy))
+        actor, policy = trees.select(self.warm(state), moved, (state.actor, state.policy))
         state = state.replace(policy=policy, actor=actor, critic=critic)
         return state, actor_metrics | critic_metrics
 
-    def batch(self, state: PPOState, steps: Transitions) -> tuple[Batch, jax.Array]:
-        """A rollout as rows for the policy loss, and the critic's target for each."""
-        rows = trees.merge_leading_axes(steps)
-        features = state.policy.encode(rows.obs)
-        value = state.critic.value(features).reshape(steps.reward.shape)
+    def batch(self, state: PPOState, steps: Transitions) -> tuple[Batch, jax.Array, jax.Array]:
+        """A rollout as a batch for the policy loss, and as the critic's inputs and targets.
+
+        The critic has no memory of its own. It reads the policy's beside the observation.
+        """
+        policy, history = self.policy(state), rollout.history(state.lanes, steps)
+        rows, anchor = rollout.as_rows(steps, history), state.anchor
+        inputs = features = policy.encode(rows.obs)
+        if history is not None:
+            memory = policy.read(policy.params, features, history)[1].swapaxes(0, 1)
+            inputs = trees.merge_leading_axes(
+                jnp.concatenate([features.swapaxes(0, 1), memory], -1)
+            )
+
+        def value_after(step: Any) -> jax.Array:
+            seen = policy.encode(trees.take(steps.next_obs, step))
+            if history is not None:
+                later = policy.read(policy.params, seen, History(memory[step]))[1]
+                seen = jnp.concatenate([seen, later], axis=-1)
+            return state.critic.value(seen)
+
+        value = state.critic.value(inputs).reshape(steps.reward.shape)
         advantage = returns.advantages(
             steps.reward,
             value,
-            state.critic.successor_values(state.policy, steps, value),
+            successor_values(steps, value, value_after),
             steps.terminated,
             steps.truncated,
             gamma=self.settings.gamma,
             gae_lambda=self.settings.gae_lambda,
         )
-        anchor = None if state.anchor is None else state.anchor.distribution(rows.obs, rows.mask)
-        batch = Batch(features, rows.mask, rows.action, rows.log_prob, advantage.ravel(), anchor)
-        return batch, (advantage + value).ravel()
+        batch = Batch(
+            features=features,
+            mask=rows.mask,
+            action=rows.action,
+            log_prob=rows.log_prob,
+            advantage=rollout.as_rows(advantage, history),
+            anchor=None if anchor is None else anchor.distribution(rows.obs, rows.mask, history),
+            history=history,
+        )
+        return batch, inputs, (advantage + value).ravel()
+
+    def fit_actor(
+        self, state: Any, policy: Policy, actor: Trainable, batch: Batch, rows: jax.Array
+    ) -> tuple[Trainable, Metrics]:
+        loss = functools.partial(self.policy_loss, policy, self.remaining(state))
+        return actor.fit(loss, batch, rows, **self.rates(state))
 
     def policy_loss(
         self, policy: Policy, remaining: Any, params: Any, batch: Batch
     ) -> tuple[jax.Array, Metrics]:
         """The loss of one minibatch. `remaining` falls from 1 to 0 in an annealed run."""
         settings = self.settings
-        distribution = policy.score(params, batch.features, batch.mask)
+        distribution = policy.score(params, batch.features, batch.mask, batch.history)
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+        if batch.weight is not None:
+            log_ratio = jnp.where(batch.weight, log_ratio, 0.0)  # Another's move could overflow.
         ratio = jnp.exp(log_ratio)
-        advantage = losses.standardised(batch.advantage)
+        advantage = losses.standardised(batch.advantage, batch.weight)
         terms = {
             "policy_loss": losses.clipped_surrogate(ratio, advantage, settings.clip),
             "entropy": distribution.entropy(),
@@ -247,8 +278,21 @@ class PPO(Learner):
         if batch.anchor is not None:
             terms["anchor_kl"] = distribution.kl(batch.anchor)
             loss += settings.kl_weight * terms["anchor_kl"]
-        return loss.mean(), jax.tree.map(jnp.mean, terms)
+        return jax.tree.map(lambda values: losses.mean(values, batch.weight), (loss, terms))
 
-    def _warm(self, state: PPOState) -> jax.Array:
+    def minibatches(self, key: jax.Array, rows: int) -> jax.Array:
+        settings = self.settings
+        return minibatch_rows(key, rows, rows // settings.num_minibatches, settings.epochs)
+
+    def remaining(self, state: Any) -> Any:
+        return 1 - state.update / self.settings.num_updates if self.settings.anneal else 1.0
+
+    def rates(self, state: Any) -> dict[str, Any]:
+        return {
+            "learning_rate": self.settings.learning_rate * self.remaining(state),
+            "max_grad_norm": self.settings.max_grad_norm,
+        }
+
+    def warm(self, state: Any) -> jax.Array:
         """Whether the critic's warm-up, in which the policy stays frozen, is over."""
         return state.update >= self.settings.warmup_updates

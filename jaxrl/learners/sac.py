@@ -40,7 +40,7 @@ class Critics(struct.PyTreeNode):
 
 def twin_values(policy: Policy, params: Any, features: jax.Array, action: jax.Array) -> list[Any]:
     """Each critic's value `[*B]`, in the unit of value."""
-    module = MLP(policy.spec.network, outputs=1)
+    module = MLP(policy.spec.network.for_critics, outputs=1)
     inputs = jnp.concatenate([features, action], axis=-1)
     return [jnp.asarray(module.apply({"params": twin}, inputs))[..., 0] for twin in params]
 
@@ -70,7 +70,7 @@ class SAC(OffPolicy):
             )
 
     def init_extras(self, key: jax.Array, policy: Policy) -> Critics:
-        module = MLP(policy.spec.network, outputs=1)
+        module = MLP(policy.spec.network.for_critics, outputs=1)
         inputs = jnp.zeros(policy.spec.observations.size + self.actions.size)
         twins = [module.init(key, inputs)["params"] for key in jax.random.split(key)]
         return Critics(

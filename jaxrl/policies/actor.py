@@ -1,6 +1,7 @@
 """The one way to act, shared by trained policies and baselines."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,8 +10,8 @@ import numpy as np
 from flax import struct
 
 from jaxrl.core import trees
-from jaxrl.core.actions import ActionSpec, Discrete
-from jaxrl.core.distributions import Categorical
+from jaxrl.core.actions import ActionSpec, Continuous, action_shape
+from jaxrl.core.distributions import Categorical, choices
 
 Decision = tuple[Any, jax.Array, jax.Array]
 
@@ -37,6 +38,10 @@ class Actor(struct.PyTreeNode):
         """This actor as it is evaluated and deployed."""
         return self
 
+    def chosen(self) -> "Actor":
+        """The actor that decides, without any others that it holds."""
+        return self
+
     def step(self, carry: Any, obs: Any, mask: jax.Array | None, key: jax.Array) -> Decision:
         """`decide`, with the noise drawn from `key`."""
         return self.decide(carry, obs, mask, self.noise(key, (trees.length(obs),)))
@@ -56,21 +61,47 @@ class Rule(Actor):
         return carry, action, jnp.zeros(len(action))
 
 
+class OneOf(Actor):
+    """The actor at `index`. All of them share one compiled program, which runs only that one."""
+
+    actors: tuple[Actor, ...]
+    index: Any
+
+    def initial_carry(self, lanes: int) -> Any:
+        return [actor.initial_carry(lanes) for actor in self.actors]
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        return [actor.noise(key, shape) for actor in self.actors]
+
+    def chosen(self) -> Actor:
+        return self.actors[self.index]
+
+    def greedy(self) -> "OneOf":
+        return self.replace(actors=tuple(actor.greedy() for actor in self.actors))
+
+    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+        def branch(at: int) -> Decision:
+            own, action, log_prob = self.actors[at].decide(carry[at], obs, mask, noise[at])
+            return [*carry[:at], own, *carry[at + 1 :]], action.astype(jnp.int32), log_prob
+
+        return jax.lax.switch(self.index, [partial(branch, at) for at in range(len(self.actors))])
+
+
 class Uniform(Actor):
     """Uniform over the legal actions or the bounds; over [-1, 1] on an unbounded axis."""
 
     actions: ActionSpec = struct.field(pytree_node=False)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        if isinstance(self.actions, Discrete):
-            return Categorical.noise(key, shape, self.actions.size)
+        if not isinstance(self.actions, Continuous):
+            return Categorical.noise(key, shape + action_shape(self.actions), self.actions.size)
         return jax.random.uniform(key, (*shape, self.actions.size), minval=-1.0)
 
     def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
         lanes = trees.length(obs)
-        if isinstance(self.actions, Discrete):
-            choices = Categorical.from_logits(jnp.zeros((lanes, self.actions.size)), mask)
-            action = choices.sample(noise)
-            return carry, action, choices.log_prob(action)
+        if not isinstance(self.actions, Continuous):
+            legal = choices(self.actions, jnp.zeros((lanes, self.actions.size)), mask)
+            action = legal.sample(noise)
+            return carry, action, legal.log_prob(action)
         centre, radius = self.actions.centre_and_radius
         return carry, centre + radius * noise, jnp.full(lanes, -np.log(2 * radius).sum())

@@ -33,7 +33,7 @@ class EpsilonGreedy(Actor):
     def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
         base: Any = self.base
         if isinstance(base, Policy) and base.explores:
-            own: Any = base.distribution(obs, mask)
+            carry, own = base.consider(carry, obs, mask)
             probs = own.probs
         else:
             carry, action, _ = base.decide(carry, obs, mask, None)

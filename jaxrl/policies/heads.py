@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.actions import ActionSpec, Discrete
-from jaxrl.core.distributions import Categorical, Gaussian
+from jaxrl.core.actions import ActionSpec, Continuous, action_shape
+from jaxrl.core.distributions import Categorical, Distribution, Gaussian, choices
 from jaxrl.core.squashed import SquashedGaussian
 from jaxrl.policies.networks import MLP, NetworkSettings
 
@@ -18,7 +18,7 @@ LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class Head(nn.Module):
-    """A torso and the head on it."""
+    """Dense layers and the distribution on them. A user's own is named by `network.head`."""
 
     settings: NetworkSettings
     actions: Any
@@ -26,15 +26,16 @@ class Head(nn.Module):
     @nn.nowrap
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         """What the distribution's `sample` takes, for `shape` decisions."""
-        family = Categorical if isinstance(self.actions, Discrete) else Gaussian
-        return family.noise(key, shape, self.actions.size)
+        if isinstance(self.actions, Continuous):
+            return Gaussian.noise(key, shape, self.actions.size)
+        return Categorical.noise(key, shape + action_shape(self.actions), self.actions.size)
 
 
 class CategoricalHead(Head):
     @nn.compact
-    def __call__(self, features: jax.Array, mask: jax.Array | None = None) -> Categorical:
+    def __call__(self, features: jax.Array, mask: jax.Array | None = None) -> Distribution:
         logits = MLP(self.settings, self.actions.size, output_gain=0.01, name="mlp")(features)
-        return Categorical.from_logits(logits, mask)
+        return choices(self.actions, logits, mask)
 
 
 class GaussianHead(Head):
@@ -101,6 +102,6 @@ HEADS: dict[str, type[Head]] = {
 
 
 def default_head(actions: ActionSpec, network: NetworkSettings) -> str:
-    if isinstance(actions, Discrete):
+    if not isinstance(actions, Continuous):
         return "categorical"
     return "bounded_gaussian" if network.gaussian == "bounded" else "gaussian"

@@ -10,19 +10,38 @@ import jax.numpy as jnp
 import pydantic
 
 from jaxrl.core.products import dense_product
+from jaxrl.core.references import Reference
 from jaxrl.core.settings import Settings
 
 Width = Annotated[int, pydantic.Field(gt=0, le=16_384)]
+Layers = Annotated[tuple[Width, ...], pydantic.Field(max_length=64)]
 
 
 class NetworkSettings(Settings):
-    """The `[network]` table. The actor and every critic each get a network of this shape."""
+    """The `[network]` table. docs/networks.md describes each key."""
 
-    hidden: Annotated[tuple[Width, ...], pydantic.Field(max_length=64)] = (64, 64)
+    hidden: Layers = (64, 64)
     activation: Literal["tanh", "relu", "swish", "gelu", "elu"] = "tanh"
+    critic_hidden: Layers | None = None
+    torso: Reference = "flat"
+    channels: Layers = (16,)
+    memory: Annotated[int, pydantic.Field(ge=0, le=4096)] = 0
+    head: Reference | None = None
     gaussian: Literal["plain", "bounded"] = "plain"
     normalise_observations: bool = True
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
+
+    @pydantic.field_validator("torso")
+    @classmethod
+    def _known_torso(cls, name: str) -> str:
+        if name not in ("flat", "conv") and ":" not in name:
+            raise ValueError('Give "flat", "conv", or a Flax module as "my_file:MyTorso"')
+        return name
+
+    @property
+    def for_critics(self) -> "NetworkSettings":
+        hidden = self.hidden if self.critic_hidden is None else self.critic_hidden
+        return self.model_copy(update={"hidden": hidden})
 
 
 def orthogonal(gain: float) -> nn.initializers.Initializer:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 
 from jaxrl.core import trees
 from jaxrl.core.errors import UserError
@@ -30,7 +31,6 @@ class ObservationSpec:
 
     def as_arrays(self, obs: Any) -> Any:
         """A caller's observation with plain lists taken as arrays. NaN on the host is refused."""
-        paths = {path for path, _ in self.leaves}
 
         def as_array(path: Any, leaf: Any) -> Any:
             if isinstance(leaf, jax.Array):
@@ -39,6 +39,9 @@ class ObservationSpec:
                 raise UserError(f"{trees.path_name(path) or 'The observation'} holds NaN.")
             return array
 
+        if isinstance(obs, np.ndarray | jax.Array):
+            return as_array((), obs)
+        paths = {path for path, _ in self.leaves}
         return jax.tree.map_with_path(
             as_array,
             obs,
@@ -62,6 +65,14 @@ class ObservationSpec:
         if len(batches) > 1 or len(given) != len(self.leaves):
             raise self._mismatch(given)
         return jnp.concatenate(columns, axis=-1)
+
+    def unflatten(self, features: jax.Array) -> Any:
+        """`[*B, size]` as one array or nested dicts. Tuples and fields become dicts too."""
+        named, start = {}, 0
+        for path, shape in self.leaves:
+            part = features[..., start : (start := start + math.prod(shape))]
+            named[path] = part.reshape(*part.shape[:-1], *shape)
+        return named[""] if "" in named else traverse_util.unflatten_dict(named, sep=".")
 
     def _mismatch(self, given: dict[str, Any]) -> UserError:
         def describe(leaves: Any) -> str:

@@ -12,23 +12,23 @@ import jax
 import numpy as np
 
 from jaxrl.core import trees
-from jaxrl.core.actions import ActionSpec, Discrete
+from jaxrl.core.actions import ActionSpec, Continuous, Discrete, MultiDiscrete
 from jaxrl.core.errors import UserError, suggest
 from jaxrl.core.keys import Stream, key_for
 from jaxrl.core.settings import Count, Fraction, Seed, Settings, Weight, validate
 from jaxrl.core.transitions import Transitions
 from jaxrl.data.dataset import describe_spec
 from jaxrl.data.log_writer import DecisionLog, check_destination
-from jaxrl.env import host, registry, rollout
+from jaxrl.env import host, rollout
 from jaxrl.env.base import Split
 from jaxrl.policies.actor import Actor, Uniform
 from jaxrl.policies.exploration import EpsilonGreedy, GaussianNoise
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.observations import ObservationSpec
 from jaxrl.policies.policy import Policy
-from jaxrl.runs import catalogue, interruption, saved
+from jaxrl.runs import catalogue, environments, interruption, saved
 from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.problem import Problem
+from jaxrl.runs.recipe import EnvSettings
 
 log = logging.getLogger("jaxrl")
 
@@ -86,7 +86,7 @@ def collect(
     *,
     out: str | Path,
     steps: int,
-    env: str | None = None,
+    env: Any = None,
     policy: str | None = None,
     stage: str | None = None,
     policy_seed: int | None = None,
@@ -103,7 +103,7 @@ def collect(
         run: A run folder, which gives the policy and the environment unless they are named.
         out: A new .jsonl, .jsonl.gz or .parquet file.
         steps: How many rows.
-        env: An environment's name, which may be one of Gymnasium's.
+        env: An environment's name, which may be one of Gymnasium's, or one as `train` takes it.
         policy: A baseline of the environment, such as "random" or "teacher".
         stage: The run's stage; by default its last.
         policy_seed: The run's seed; by default the best on validation.
@@ -117,8 +117,10 @@ def collect(
     given = {"steps": steps, "seed": seed, "epsilon": epsilon, "noise": noise, "split": split}
     options = validate(_Options, given)
     check_destination(Path(out).expanduser())
-    name, env_options = _environment(run, env, overrides or {})
-    source = _source(name, env_options, options.split)
+    name = None if env is None else environments.name_of(env)
+    source = _source(_environment(run, name, overrides or {}), env, options.split)
+    if isinstance(source.actions, MultiDiscrete):
+        raise UserError(f"{source.name} has several action heads, which a log cannot hold.")
     actor = _actor(source, run, policy, stage, policy_seed)
     actor = _exploring(actor.greedy() if greedy else actor, source.actions, options)
     certain = _is_deterministic(actor)
@@ -153,7 +155,7 @@ def count_lanes(steps: int, time_limit: int, max_lanes: int = MAX_LANES) -> int:
 
 def _environment(
     run: str | Path | None, name: str | None, overrides: Mapping[str, Any]
-) -> tuple[str, dict[str, Any]]:
+) -> EnvSettings:
     table = {} if run is None else catalogue.read(RunFolder.open(run).recipe).get("env", {})
     name = name or overrides.get("env.name") or table.get("name")
     if name is None:
@@ -164,18 +166,16 @@ def _environment(
         if not key.startswith("env."):
             raise UserError(f"'{key}' has no effect on collecting. Only env.KEY can be set.")
         options[key.removeprefix("env.")] = value
-    options.pop("name", None)
     if options.get("data"):
         options["data"] = str(Path(str(options["data"])).expanduser().resolve())
-    return name, options
+    return validate(EnvSettings, options | {"name": name}, "env")
 
 
-def _source(name: str, options: dict[str, Any], split: Split) -> _Source:
-    if registry.kind(name) == "host":
-        return _host_source(host.make(name, **options))
-    problem = Problem(*registry.make(name, **options))
-    if twin := host.twin(problem.env, problem.params):
-        return dataclasses.replace(_host_source(twin), baselines=problem.baselines)
+def _source(settings: EnvSettings, given: Any, split: Split) -> _Source:
+    problem = environments.make(settings, given)
+    baselines = {name: actor.chosen() for name, actor in problem.baselines.items()}
+    if problem.host is not None:
+        return dataclasses.replace(_host_source(problem.host), baselines=baselines)
     env, spec = problem.env, problem.policy_spec(NetworkSettings())
     params = env.split(problem.params, split)
 
@@ -188,11 +188,11 @@ def _source(name: str, options: dict[str, Any], split: Split) -> _Source:
             yield trees.take(jax.device_get(made), slice(length - done))
 
     return _Source(
-        name=name,
-        options=options,
+        name=settings.name,
+        options=settings.options,
         observations=spec.observations,
         actions=spec.actions,
-        baselines=problem.baselines,
+        baselines=baselines,
         time_limit=int(params.max_steps_in_episode),
         max_lanes=MAX_LANES,
         play=play,
@@ -251,9 +251,9 @@ def _exploring(actor: Actor, actions: ActionSpec, options: _Options) -> Actor:
         return actor
     if not isinstance(actor, Policy) and not _is_deterministic(actor):
         raise UserError("This baseline explores in its own way. Drop --epsilon and --noise.")
-    if isinstance(actions, Discrete):
-        return EpsilonGreedy(actor, options.epsilon, actions)
-    return GaussianNoise(actor.greedy(), options.noise, actions)
+    if isinstance(actions, Continuous):
+        return GaussianNoise(actor.greedy(), options.noise, actions)
+    return EpsilonGreedy(actor, options.epsilon, actions)
 
 
 def _is_deterministic(actor: Actor) -> bool:

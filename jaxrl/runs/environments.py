@@ -1,9 +1,17 @@
 """A run's environment: the one that its recipe names, or the one that its dataset records."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import references, trees
 from jaxrl.core.errors import UserError
+from jaxrl.env import check, host, registry
+from jaxrl.env.adapter import adapt
+from jaxrl.policies.actor import Rule
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import EnvSettings, Recipe
 
@@ -11,16 +19,79 @@ if TYPE_CHECKING:
     from jaxrl.data.dataset import Dataset
 
 
-def make(settings: EnvSettings | None) -> Problem:
-    """A problem with no dataset yet."""
+# Begins the `env.name` of an object, which no recipe can describe.
+OBJECT = "object:"
+
+
+def name_of(given: Any) -> str:
+    """The `env.name` for a name, a class, an environment or a pair `(env, params)`."""
+    if isinstance(given, str | type):
+        return references.name_of(given)
+    return OBJECT + type(given[0] if isinstance(given, tuple) else given).__name__
+
+
+def make(settings: EnvSettings | None, given: Any = None) -> Problem:
+    """A problem with no dataset yet. `given` is what the caller passed as `env=`."""
+    if given is not None and name_of(given) != (recorded := settings and settings.name):
+        raise UserError(f"The run's environment is {recorded}, not {name_of(given)}.")
     if settings is None:
         return Problem(None, None)
-    from jaxrl.env import host, registry
+    if settings.name.startswith(OBJECT):
+        env, params = _given_object(settings, given)
+    elif registry.kind(settings.name) == "host":
+        if settings.teacher is not None:
+            raise UserError("env.teacher needs a JAX environment, and this one is Gymnasium's.")
+        return Problem(None, None, host=host.make(settings.name, **settings.options))
+    else:
+        env, params = registry.make(settings.name, **settings.options)
+    if registry.is_reference(settings.name):
+        check.check_env(env, params)
+    problem = Problem.of(env, params)
+    if settings.teacher is not None:
+        problem.baselines["teacher"] = _teacher(settings.teacher, problem)
+    return problem
 
-    if registry.kind(settings.name) == "host":
-        return Problem(None, None, host=host.make(**dict(settings)))
-    env, params = registry.make(**dict(settings))
-    return Problem(env, params, host=host.twin(env, params))
+
+def _given_object(settings: EnvSettings, given: Any) -> tuple[Any, Any]:
+    if given is None:
+        raise UserError(
+            f"This run was given a {settings.name.removeprefix(OBJECT)} in Python. Pass it again, "
+            "as in jaxrl.resume(path, env=...)."
+        )
+    env, params = given if isinstance(given, tuple) else (given, None)
+    if not hasattr(env, "step_env"):
+        raise UserError(f"env= takes a gymnax environment, and {type(env).__name__} is not one.")
+    params = env.default_params if params is None else params
+    return adapt(env), registry.configured(params, settings.options)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithoutParams:
+    choose: Callable[[Any, Any], Any]
+
+    def __call__(self, _: None, obs: Any, mask: Any) -> jax.Array:
+        return jnp.asarray(self.choose(obs, mask))
+
+
+def _teacher(name: str, problem: Problem) -> Rule:
+    teacher = Rule(_WithoutParams(references.find(name)))
+    with check.tracing(f"The teacher {name}"):
+        try:
+            jax.eval_shape(lambda *view: teacher.choose(None, *view), *problem.first_view())
+        except TypeError as error:
+            if "positional argument" not in str(error):
+                raise
+            raise UserError(f"The teacher {name} must take (obs, mask): {error}.") from None
+    return teacher
+
+
+def digests(settings: EnvSettings | None, problem: Problem) -> dict[str, str]:
+    """Hashes of the params, if they come from files or code that can change behind a run."""
+    if settings is not None and settings.options.get("data"):
+        return {"env.data": trees.digest(problem.params)}
+    if settings is not None and registry.is_reference(settings.name):
+        return {"env.name": trees.digest(problem.params)}
+    return {}
 
 
 def recorded_name(data: "Dataset") -> str | None:
@@ -42,9 +113,9 @@ def adopt_recorded(recipe: Recipe, data: "Dataset") -> tuple[Recipe, Problem, "D
     if (name := recorded_name(data)) is None:
         return *without, ""
     try:
-        if ":" in name.removeprefix("gymnasium:"):
-            raise UserError("Its name would have Gymnasium import a module, which a file may not.")
-        settings = EnvSettings.model_validate({**data.env.options, "name": name})
+        if registry.is_reference(name):
+            raise UserError("Its name would import a module, which a file may not.")
+        settings = EnvSettings.model_validate({**data.env.options, "name": name, "teacher": None})
         problem = make(settings)
         spec = problem.policy_spec(recipe.network)
         data.check_fits(spec.observations, spec.actions)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core import trees
+from jaxrl.core.actions import MultiDiscrete
 from jaxrl.core.errors import UserError
 from jaxrl.runs import checkpoints, environments
 from jaxrl.runs.folder import RunFolder, write_whole
@@ -54,11 +55,10 @@ class Inputs:
                 )
 
 
-def read(recipe: Recipe, folder: RunFolder | None = None) -> Inputs:
-    """`folder` is that of a run that has already begun."""
-    problem, digests = environments.make(recipe.env), {}
-    if getattr(recipe.env, "data", None):
-        digests["env.data"] = trees.digest(problem.params)
+def read(recipe: Recipe, folder: RunFolder | None = None, env: Any = None) -> Inputs:
+    """`folder` is that of a run that has already begun, and `env` what was passed as `env=`."""
+    problem = environments.make(recipe.env, env)
+    digests = environments.digests(recipe.env, problem)
     if recipe.dataset is None:
         return Inputs(recipe, problem, digests)
 
@@ -66,6 +66,8 @@ def read(recipe: Recipe, folder: RunFolder | None = None) -> Inputs:
     from jaxrl.runs import own_log
 
     actions = problem.policy_spec(recipe.network).actions if problem.playable else None
+    if isinstance(actions, MultiDiscrete):
+        raise UserError("A dataset cannot hold several action heads. Clone an env.teacher instead.")
     with own_log.located(recipe, folder) as (settings, files):
         data = load.load_dataset(settings, actions=actions)
         fingerprints = provenance.fingerprints(data)  # This reads the file again.
@@ -73,8 +75,7 @@ def read(recipe: Recipe, folder: RunFolder | None = None) -> Inputs:
     if recipe.env is None and recipe.evaluation.recorded_env and offline_stages(recipe.stages):
         recipe, problem, data, note = environments.adopt_recorded(recipe, data)
         notes += [note] if note else []
-        if getattr(recipe.env, "data", None):
-            digests["env.data"] = trees.digest(problem.params)
+        digests = environments.digests(recipe.env, problem)
     digests["dataset.path"] = trees.digest((data.transitions, data.episode, data.partition.part))
     problem.dataset = splits = data.split()
     counts = (f"{part.num_episodes:,} for {name}" for name, part in splits._asdict().items())

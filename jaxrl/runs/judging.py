@@ -12,12 +12,12 @@ from jaxrl.evaluation import imitation, simulated
 from jaxrl.evaluation.comparison import compare
 from jaxrl.evaluation.intervals import student_t
 from jaxrl.policies.policy import Policy
-from jaxrl.runs import normalised
+from jaxrl.runs import normalised, stages
 from jaxrl.runs.checkpoints import FORMAT
+from jaxrl.runs.games import Field
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import EvaluationSettings
 from jaxrl.runs.saved import StageResult
-from jaxrl.runs.stages import STAGES
 
 if TYPE_CHECKING:
     from jaxrl.data.dataset import Dataset
@@ -61,10 +61,12 @@ def summarise(
         figures = _on_logged_episodes(problem.dataset.test, scored)
     else:
         figures = _on_played_episodes(problem, settings, scored, seeds)
-    stages = {
+    if problem.field is not None and any(result.players for result in results.values()):
+        figures["cross_play"] = _cross_play(problem.field, settings, scored)
+    reports = {
         name: {**result.report, "best_seed": result.best_seed} for name, result in results.items()
     }
-    return {"format": FORMAT, "seeds": seeds, "stages": stages, **figures}
+    return {"format": FORMAT, "seeds": seeds, "stages": reports, **figures}
 
 
 def _scored(results: Mapping[str, StageResult]) -> dict[str, StageResult]:
@@ -73,7 +75,7 @@ def _scored(results: Mapping[str, StageResult]) -> dict[str, StageResult]:
     for name, result in results.items():
         if last := result.last():
             rows[f"{name}_last"] = last
-        if STAGES[name].scored:
+        if stages.find(name).scored:
             rows[name] = result
     return rows
 
@@ -92,16 +94,32 @@ def _on_played_episodes(
         trained = {stage: result.policy(seed) for stage, result in results.items()}
         for name, actor in {**problem.baselines, **trained}.items():
             # A stage's last policy is often the selected one.
-            digest = trees.digest(actor) if name in trained else name
+            digest = trees.digest(actor) if name in trained else str(id(actor))
             if digest not in known:
                 known[digest] = problem.score("test", actor, key, settings.episodes)
             played = known[digest] | (reference.scores(known[digest]) if reference else {})
             scores.setdefault(name, []).append(played)
     figures = compare(scores, list(results), problem.limits("test"))
-    figures = {"env": problem.env_name, **figures, "shown": list(settings.show)}
+    shown = list(settings.show) or [f"win_rate_vs_{name}" for name in problem.rivals]
+    figures = {"env": problem.env_name, **figures, "shown": shown}
     if reference is None:
         return figures
     return figures | {"shown": [normalised.METRIC, *settings.show], "reference": vars(reference)}
+
+
+def _cross_play(
+    field: Field, settings: EvaluationSettings, results: Mapping[str, StageResult]
+) -> dict[str, Any]:
+    """Among the baselines and the policies, past and final, of the seed that `load` takes."""
+    seed = list(results.values())[-1].best_seed
+    trained: dict[str, dict[str, Policy]] = {role: {} for role in field.game.roles}
+    for stage, result in results.items():
+        for name in sorted(result.players, key=lambda name: ("@" not in name, name)):
+            role, at, when = name.partition("@")
+            trained[role][f"{stage}{at}{when}{at and '%'}"] = result.policy(seed, name)
+        trained[field.game.roles[0]][stage] = result.policy(seed)
+    key = key_for(Stream.TEST, seed)
+    return {"seed": seed, **field.cross_play(trained, key, settings.cross_play_episodes)}
 
 
 def _on_logged_episodes(data: "Dataset", results: Mapping[str, StageResult]) -> dict[str, Any]:

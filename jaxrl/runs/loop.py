@@ -19,7 +19,7 @@ from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.programs import MAX_CHUNK, Origin, Programs, Stored
 from jaxrl.runs.progress import Progress
-from jaxrl.runs.recipe import RunSettings
+from jaxrl.runs.run_settings import RunSettings
 from jaxrl.runs.saved import StageResult
 
 log = logging.getLogger("jaxrl")
@@ -129,6 +129,7 @@ class StageLoop:
         named = rows.named()
         if stuck := np.sum(named.get("no_legal_action", 0)):
             raise no_legal_action(self.problem.env, f"on {stuck:.0f} steps")
+        self.learner.check_metrics(named)
         broken = ~np.isfinite(rows.values).all(axis=-1)
         broken[:, -1] |= ~finite
         if not broken.any():

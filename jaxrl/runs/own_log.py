@@ -38,7 +38,7 @@ def _make(recipe: Recipe, scratch: Path) -> Path:
     assert settings is not None and recipe.env is not None
     logger = {
         "stages": ["ppo"],
-        "env": dict(recipe.env),
+        "env": recipe.env.model_dump(exclude_none=True),
         "ppo": {"total_steps": settings.ppo_steps, "gamma": settings.gamma},
         "evaluation": {"episodes": 2, "validations": 0},
     }

@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxrl.core.actions import Discrete
+from jaxrl.core import trees
 from jaxrl.core.errors import UserError
-from jaxrl.env import tally
+from jaxrl.env import check, host, tally
+from jaxrl.env.adapter import WithoutInstances
+from jaxrl.env.against import against
 from jaxrl.env.base import Environment
 from jaxrl.env.episodes import play
+from jaxrl.env.game import Game
+from jaxrl.env.host import HostEnvironment
 from jaxrl.evaluation import simulated
 from jaxrl.policies.actor import Actor, Uniform
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.observations import ObservationSpec
 from jaxrl.policies.policy import PolicySpec
+from jaxrl.runs.games import Field
 
 if TYPE_CHECKING:
     from jaxrl.data.dataset import Splits
-    from jaxrl.env.host import HostEnvironment
 
 
 @dataclasses.dataclass
@@ -29,14 +33,22 @@ class Problem:
 
     Attributes:
         host: Where episodes are played for scores, if that is Gymnasium and not `simulator`.
+        field: The game, if `simulator` is one seat of it against its first rival.
         played_steps: How many environment steps `score` has used.
     """
 
     simulator: Environment | None
     params: Any
     dataset: "Splits | None" = None
-    host: "HostEnvironment | None" = None
+    host: HostEnvironment | None = None
+    field: Field | None = None
     played_steps: int = 0
+
+    @classmethod
+    def of(cls, env: Environment, params: Any) -> "Problem":
+        if isinstance(env, Game):
+            return cls(*against(env, params, env.rivals(params)[0]), field=Field(env, params))
+        return cls(env, params, host=host.twin(env, params))
 
     @property
     def env(self) -> Environment:
@@ -67,23 +79,51 @@ class Problem:
 
     def score(self, split: Any, actor: Actor, key: jax.Array, episodes: int) -> simulated.Scores:
         """Play the greedy actor on the "validation" or the "test" side of the environment."""
-        if self.host is None:
-            totals = play(
-                self.env, self.env.split(self.params, split), actor.greedy(), key, episodes
-            )
+        actor, rates = actor.greedy(), {}
+        if self.host is not None:
+            totals = host.play(self.host, actor, key, episodes)
+        elif self.field is not None:
+            played = [self.field.play(split, actor, key, episodes, name) for name in self.rivals]
+            rates = {
+                f"win_rate_vs_{n}": t["wins"] for n, t in zip(self.rivals, played, strict=True)
+            }
+            totals = played[0]
         else:
-            from jaxrl.env import host
-
-            totals = host.play(self.host, actor.greedy(), key, episodes)
+            unseen = split == "validation" and self._tests_on_its_only_instances
+            env = WithoutInstances(self.env) if unseen else self.env
+            totals = play(env, env.split(self.params, split), actor, key, episodes)
         self.played_steps += int(totals["length"].sum())
         if self.simulator is None:
             return {"return": totals["return"]}
-        return simulated.scores_of(self.env, totals)
+        return simulated.scores_of(self.env, totals) | rates
+
+    @functools.cached_property
+    def _tests_on_its_only_instances(self) -> bool:
+        """Then validation must draw episodes of its own, or the test would take part in it."""
+        if not self.env.num_instances(self.params):
+            return False
+        sides = [self.env.split(self.params, side) for side in ("validation", "test")]
+        return trees.same_structure(*sides) and trees.digest(sides[0]) == trees.digest(sides[1])
+
+    @property
+    def rivals(self) -> tuple[str, ...]:
+        return () if self.field is None else self.field.game.rivals(self.field.params)
+
+    @property
+    def teacher(self) -> Actor:
+        if "teacher" not in self.baselines:
+            raise UserError(
+                f'{self.env.name} has no teacher to clone. Set env.teacher = "my_file:my_rule" or '
+                "dataset.path, or leave out the stage that clones."
+            )
+        return self.baselines["teacher"].chosen()
 
     @functools.cached_property
     def baselines(self) -> dict[str, Actor]:
         if self.simulator is None and self.host is not None:
             return self.host.baselines
+        if self.field is not None:
+            return dict(self.field.baselines[self.field.game.roles[0]])
         random = Uniform(self.env.action_spec(self.params))
         return {"random": random, **self.env.baselines(self.params)}
 
@@ -93,7 +133,8 @@ class Problem:
             return ["return"]
         shapes = jax.eval_shape(lambda: tally.empty(self.env, self.params, 1))
         totals = {name: np.ones(count.shape[1:]) for name, count in shapes.items()}
-        return list({"return": None, **self.env.metrics(totals)})
+        own = {"return": None, **self.env.metrics(totals)}
+        return [*own, *(f"win_rate_vs_{name}" for name in self.rivals)]
 
     def episode_metrics(self, totals: Any) -> dict[str, Any]:
         return self.env.metrics(totals)
@@ -121,28 +162,27 @@ class Problem:
                 )
         return spec.model_copy(update={"columns": data.columns, "from_dataset": True})
 
-    def _spec_of_env(self, network: NetworkSettings) -> PolicySpec:
-        """Read off the shapes that the environment really produces, compiling nothing."""
-        if self.simulator is None and (host := self.host) is not None:
-            return PolicySpec(
-                observations=host.observation_spec,
-                actions=host.action_spec,
-                network=network,
-                masked=host.masked,
-            )
+    def first_view(self) -> tuple[Any, Any]:
+        """The shapes of an observation and its mask."""
 
-        def first_view(params: Any) -> tuple[Any, Any]:
+        def view(params: Any) -> tuple[Any, Any]:
             obs, state = self.env.reset(jax.random.key(0), params)
             return obs, self.env.action_mask(state, params)
 
-        obs, mask = jax.eval_shape(first_view, self.params)
-        actions = self.env.action_spec(self.params)
-        fits = isinstance(actions, Discrete) and (actions.size,)
-        if mask is not None and (mask.shape != fits or mask.dtype != bool):
-            raise UserError(
-                f"{self.env.name}.action_mask gives {mask.dtype} of shape {mask.shape}. "
-                f"It must give one bool for each of {actions.size} discrete actions."
+        return jax.eval_shape(view, self.params)
+
+    def _spec_of_env(self, network: NetworkSettings) -> PolicySpec:
+        """Read off the shapes that the environment really produces, compiling nothing."""
+        if self.simulator is None and self.host is not None:
+            return PolicySpec(
+                observations=self.host.observation_spec,
+                actions=self.host.action_spec,
+                network=network,
+                masked=self.host.masked,
             )
+        (obs, mask), actions = self.first_view(), self.env.action_spec(self.params)
+        if fault := check.mask_fault(mask, actions):
+            raise UserError(f"{self.env.name}.{fault}")
         return PolicySpec(
             observations=ObservationSpec.of(obs),
             actions=actions,

@@ -10,11 +10,14 @@ import pydantic
 import tomli_w
 
 from jaxrl.core.errors import UserError, suggest
-from jaxrl.core.settings import Count, Fraction, Seed, Settings, Weight, validate
+from jaxrl.core.references import Reference
+from jaxrl.core.settings import Count, Fraction, LearnerSettings, Seed, Settings, validate
 from jaxrl.data.dataset_settings import DatasetSettings
+from jaxrl.learners.ppo import PPOSettings
 from jaxrl.policies.networks import NetworkSettings
-from jaxrl.runs import catalogue
-from jaxrl.runs.stages import STAGES, check_order, offline_stages
+from jaxrl.runs import catalogue, stages
+from jaxrl.runs.run_settings import RunSettings
+from jaxrl.runs.stages import STAGES
 
 MAX_SEEDS = 16_384
 # Where in its folder a run keeps the log that it made.
@@ -31,10 +34,15 @@ class Outline(Settings):
 
 
 class EnvSettings(Settings):
-    """The `[env]` table. The environment itself checks the keys other than `name`."""
+    """The `[env]` table. The environment itself checks the keys other than these."""
 
     model_config = pydantic.ConfigDict(extra="allow")
-    name: str
+    name: Reference
+    teacher: Reference | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
 
 
 class EvaluationSettings(Settings):
@@ -46,14 +54,7 @@ class EvaluationSettings(Settings):
     select_by: str = "return"
     show: tuple[str, ...] = ()
     recorded_env: bool = True
-
-
-class RunSettings(Settings):
-    """The `[run]` table. Nothing in it changes what is learned."""
-
-    reports: Count = 100
-    checkpoint_seconds: Weight = 30.0
-    reuse: Annotated[str, pydantic.BeforeValidator(str)] | None = None
+    cross_play_episodes: Annotated[int, pydantic.Field(ge=2, le=10_000_000)] = 256
 
 
 class CollectSettings(Settings):
@@ -86,7 +87,7 @@ class Recipe:
     network: NetworkSettings
     evaluation: EvaluationSettings
     run: RunSettings
-    stages: dict[str, Settings]
+    stages: dict[str, LearnerSettings]
 
     @property
     def seeds(self) -> list[int]:
@@ -134,7 +135,7 @@ def _override(document: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _validate(document: dict[str, Any]) -> Recipe:
-    models = TABLES | {name: stage.settings for name, stage in STAGES.items()}
+    models = TABLES | _stage_models(document)
     for key, value in document.items():
         if key in models and not isinstance(value, dict):
             raise UserError(f"'{key}' is a table. Set its keys one by one, as in {key}.KEY=VALUE.")
@@ -142,11 +143,11 @@ def _validate(document: dict[str, Any]) -> Recipe:
             raise UserError(f"Unknown key '{key}'. {_nearest_key(key, models)}")
     outline = validate(Outline, {k: v for k, v in document.items() if k not in models})
     for name in outline.stages:
-        if name not in STAGES:
+        if name not in models or name in TABLES:
             raise UserError(f"'stages' names the unknown stage '{name}'. {suggest(name, STAGES)}")
         if outline.stages.count(name) > 1:
             raise UserError(f"'stages' names '{name}' more than once.")
-    check_order(outline.stages)
+    stages.check_order(outline.stages)
     _anchor_paths(document)
     tables: dict[str, Any] = {
         name: validate(model, document.get(name, {}), name)
@@ -154,12 +155,23 @@ def _validate(document: dict[str, Any]) -> Recipe:
         if name in document or name in ("network", "evaluation", "run", *outline.stages)
     }
     tables = dict.fromkeys(TABLES) | tables
-    if "ppo" in outline.stages[1:]:
-        tables["ppo"] = tables["ppo"].taking_over()
-    stages = {name: tables[name] for name in outline.stages}
-    recipe = Recipe(outline, stages=stages, **{name: tables[name] for name in TABLES})
+    for name in outline.stages[1:]:
+        if isinstance(tables[name], PPOSettings):
+            tables[name] = tables[name].taking_over()
+    chosen = {name: tables[name] for name in outline.stages}
+    recipe = Recipe(outline, stages=chosen, **{name: tables[name] for name in TABLES})
     _check_sources(recipe)
     return recipe
+
+
+def _stage_models(document: dict[str, Any]) -> dict[str, type[Settings]]:
+    """The settings of each shipped stage, and of each table that names a learner of its own."""
+    tables = {name: table for name, table in document.items() if isinstance(table, dict)}
+    own = [name for name in tables if "learner" in tables[name] and name not in TABLES]
+    for name in own:
+        if not name.isidentifier() or name in ("random", "teacher", "logged"):
+            raise UserError(f"A stage cannot be called '{name}'. Choose another plain name.")
+    return {name: stages.settings_model(name, tables.get(name, {})) for name in [*STAGES, *own]}
 
 
 def _anchor_paths(document: dict[str, Any]) -> None:
@@ -182,12 +194,12 @@ def _check_sources(recipe: Recipe) -> None:
     if recipe.collect is not None and recipe.env is None:
         raise UserError("[collect] needs an environment to play in. Set env.name.")
     if recipe.dataset is None:
-        if offline_stages(recipe.stages):
+        if stages.offline_stages(recipe.stages):
             raise UserError('"critics" learns from a log. Set dataset.path.')
         if recipe.env is None:
             raise UserError("There is nothing to learn from. Set env.name or dataset.path.")
         return
-    if not any(STAGES[name].reads_dataset for name in recipe.stages):
+    if not any(stages.find(name).reads_dataset for name in recipe.stages):
         raise UserError("No stage would read the dataset. Put \"bc\" first in 'stages'.")
     if "bc" in recipe.stages and not recipe.dataset.validation:
         raise UserError("BC picks its best epoch on held-out episodes. Raise dataset.validation.")

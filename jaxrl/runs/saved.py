@@ -18,7 +18,7 @@ from jaxrl.runs.folder import RunFolder
 
 log = logging.getLogger("jaxrl")
 
-_EXTRA = "extras."
+_EXTRA, _PLAYER = "extras.", "players."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,7 @@ class StageResult:
         report: The stage's entry in the summary.
         metrics_size: How far the metrics file had got when the stage ended.
         extras: The learner's further arrays `[seeds, ...]`, named as by `trees.by_path`.
+        players: A game's other policies `[seeds, ...]`, named as in `Learner.extras`.
     """
 
     policies: Policy
@@ -38,6 +39,7 @@ class StageResult:
     report: dict[str, Any]
     metrics_size: int
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)
+    players: dict[str, Policy] = dataclasses.field(default_factory=dict)
 
     def with_extras(self, extras: dict[str, Any]) -> "StageResult":
         """Take in `Learner.extras`. A learner's own estimate of its gain ranks the seeds."""
@@ -47,6 +49,7 @@ class StageResult:
             self,
             best_seed=self.best_seed if gains is None else self.seeds[np.argmax(gains)],
             report=self.report | report,
+            players=extras.pop("players", {}),
             extras=trees.by_path(extras),
         )
 
@@ -57,23 +60,31 @@ class StageResult:
         params = trees.from_paths({"last": self.policies.params}, self.extras)["last"]
         return dataclasses.replace(self, policies=self.policies.replace(params=params), extras={})
 
-    def policy(self, seed: int) -> Policy:
-        return trees.take(self.policies, self.seeds.index(seed))
+    def policy(self, seed: int, player: str | None = None) -> Policy:
+        policies = self.policies if player is None else self.players[player]
+        return trees.take(policies, self.seeds.index(seed))
 
     def save(self, path: Path) -> None:
         notes = dict(vars(self))
         extras = {_EXTRA + name: array for name, array in notes.pop("extras").items()}
-        arrays = trees.by_path(notes.pop("policies")) | extras
+        players = {_PLAYER + name: array for name, array in trees.by_path(self.players).items()}
+        notes["players"] = {name: own.spec.model_dump_json() for name, own in self.players.items()}
+        arrays = trees.by_path(notes.pop("policies")) | extras | players
         checkpoints.save(path, arrays, {"spec": self.policies.spec.model_dump_json(), **notes})
 
     @classmethod
     def load(cls, path: Path) -> "StageResult":
         arrays, notes = checkpoints.load(path)
-        spec = PolicySpec.model_validate_json(notes.pop("spec"))
         keys = jax.ShapeDtypeStruct((len(notes["seeds"]),), jax.random.key(0).dtype)
-        example = jax.eval_shape(jax.vmap(lambda key: Policy.create(key, spec)), keys)
+
+        def example(written: str) -> Policy:
+            spec = PolicySpec.model_validate_json(written)
+            return jax.eval_shape(jax.vmap(lambda key: Policy.create(key, spec)), keys)
+
+        policies = checkpoints.fill(example(notes.pop("spec")), arrays, path)
+        players = {"players": {name: example(spec) for name, spec in notes.pop("players").items()}}
         extras = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
-        return cls(checkpoints.fill(example, arrays, path), **notes, extras=extras)
+        return cls(policies, **notes, extras=extras, **checkpoints.fill(players, arrays, path))
 
 
 def finished_stages(folder: RunFolder) -> list[str]:
@@ -98,13 +109,16 @@ def fitted_fingerprints(path: str | Path) -> dict[str, np.ndarray] | None:
         return dict(arrays)
 
 
-def load(path: str | Path, *, stage: str | None = None, seed: int | None = None) -> Policy:
+def load(
+    path: str | Path, *, stage: str | None = None, seed: int | None = None, role: str | None = None
+) -> Policy:
     """A run's policy, ready to `act`. It needs neither the environment nor the data.
 
     Args:
         path: The run folder.
         stage: The last one, unless named.
         seed: The one that did best on validation, unless named.
+        role: In a game of several roles, one other than the first.
     """
     folder = RunFolder.open(path)
     finished = finished_stages(folder)
@@ -124,4 +138,7 @@ def load(path: str | Path, *, stage: str | None = None, seed: int | None = None)
             log.warning("Using the %s policy of seed %d, the best on validation.", stage, seed)
     if seed not in result.seeds:
         raise UserError(f"{path} has seeds {result.seeds[0]} to {result.seeds[-1]}, not {seed}.")
-    return jax.device_put(result.policy(seed))
+    if role is not None and role not in result.players:
+        hint = suggest(role, result.players) if result.players else "It trained only one."
+        raise UserError(f"The {stage} stage of {path} has no further role '{role}'. {hint}")
+    return jax.device_put(result.policy(seed, role))

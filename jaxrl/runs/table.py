@@ -59,7 +59,32 @@ def render(summary: Mapping[str, Any]) -> Group:
             cells.append(f"{within} of {seeds}" if seeds > 1 else "yes" if within else "no")
         table.add_row(*map(Text, cells), style="bold" if name in summary["stages"] else None)
     notes = ["", *_notes(summary, digits["return"] + 1), *_offline_notes(summary)]
-    return Group(table, Text("\n".join(notes)))
+    return Group(table, Text("\n".join(notes)), *_cross_play(summary.get("cross_play")))
+
+
+def _cross_play(played: Mapping[str, Any] | None) -> list[Any]:
+    if played is None:
+        return []
+    (role, rows), (other, columns) = [list(played["ratings"].items())[at] for at in (0, -1)]
+    if alike := role == other:
+        cells, what = played["score"], "the row's score (a win is 1, a draw a half)"
+        headers = [str(number + 1) for number in range(len(columns))]
+    else:
+        cells, what = played["return"], f"the return of the {role} (rows) against each {other}"
+        headers = [f"{name}\n({rating:.0f})" for name, rating in columns.items()]
+    digits = 2 if alike else _digits([cell for row in cells.values() for cell in row.values()])
+    table = Table("", box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in ["rating", *headers]:
+        table.add_column(Text(header), justify="right", overflow="fold")
+    for number, (name, rating) in enumerate(rows.items()):
+        means = [
+            _number(cells[name][c]["mean"], digits) if c in cells[name] else "" for c in columns
+        ]
+        table.add_row(
+            *map(Text, [f"{number + 1} {name}" if alike else name, f"{rating:.0f}", *means])
+        )
+    title = f"Cross-play of seed {played['seed']}, {played['episodes']:,} games a match: {what}."
+    return [Text(f"\n{title}"), table]
 
 
 def _notes(summary: Mapping[str, Any], digits: int) -> list[str]:

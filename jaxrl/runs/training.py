@@ -15,7 +15,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.settings import validate
 from jaxrl.learners.base import Learner
 from jaxrl.policies.policy import PolicySpec
-from jaxrl.runs import checkpoints, curves, inputs, judging, reuse, stages
+from jaxrl.runs import checkpoints, curves, environments, inputs, judging, reuse, stages
 from jaxrl.runs.folder import RunFolder, to_json, write_whole
 from jaxrl.runs.loop import StageLoop
 from jaxrl.runs.problem import Problem
@@ -23,7 +23,6 @@ from jaxrl.runs.programs import Origin
 from jaxrl.runs.progress import Progress
 from jaxrl.runs.recipe import EvaluationSettings, Recipe, resolve
 from jaxrl.runs.saved import StageResult, finished_stages
-from jaxrl.runs.stages import STAGES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Run:
 def train(
     recipe: str | Path | Mapping[str, Any],
     *,
+    env: Any = None,
     out: str | Path | None = None,
     seed: int | None = None,
     seeds: int | None = None,
@@ -52,21 +52,21 @@ def train(
 
     Args:
         recipe: A shipped recipe's name, a TOML file, or such a file's contents as a dict.
+        env: Instead of the recipe's: a name, a gymnax class, an instance, or `(env, params)`.
         out: The run folder, new or empty. By default a new one under `runs/`.
         seed: The first seed.
         seeds: How many seeds to train side by side.
         overrides: Dotted keys and their values, as in `{"ppo.total_steps": 10**6}`.
         progress: Whether to show a progress bar.
     """
-    given = {
-        name: value for name, value in {"seed": seed, "seeds": seeds}.items() if value is not None
-    }
+    named = {"seed": seed, "seeds": seeds, "env.name": env and environments.name_of(env)}
+    given = {key: value for key, value in named.items() if value is not None}
     resolved = resolve(recipe, {**(overrides or {}), **given})
     folder = None if out is None else RunFolder.free(out)
     # Whatever can be refused is refused before the folder is made.
     bar = Progress(visible=progress)
     with bar.phase("prepare", "reading and checking"):
-        given_inputs = inputs.read(resolved)
+        given_inputs = inputs.read(resolved, env=env)
         resolved, reused = given_inputs.recipe, reuse.find(given_inputs)
         bar.say(given_inputs.description)
         bar.say(reused.description)
@@ -81,8 +81,11 @@ def train(
         return job.finish(folder)
 
 
-def resume(path: str | Path, *, progress: bool = True) -> Run:
-    """Finish an interrupted run, with the result that it would have had unbroken."""
+def resume(path: str | Path, *, env: Any = None, progress: bool = True) -> Run:
+    """Finish an interrupted run, with the result that it would have had unbroken.
+
+    If `train` was given an environment as an object, `env` must be that again.
+    """
     folder = RunFolder.open(path)
     if folder.summary.exists():
         return _finished(folder)
@@ -95,11 +98,11 @@ def resume(path: str | Path, *, progress: bool = True) -> Run:
                 results[stage] = StageResult.load(folder.policies(stage))
         bar = Progress(visible=progress)
         with bar.phase("prepare", "reading and checking"):
-            job = _Job.prepare(recipe, _same_problem(recipe, folder), bar, results)
+            job = _Job.prepare(recipe, _same_problem(recipe, folder, env), bar, results)
         return job.finish(folder)
 
 
-def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]:
+def evaluate(path: str | Path, *, episodes: int | None = None, env: Any = None) -> dict[str, Any]:
     """Score a run's finished stages and the baselines. Returns a summary and writes nothing."""
     folder = RunFolder.open(path)
     recipe = resolve(folder.recipe)
@@ -109,12 +112,12 @@ def evaluate(path: str | Path, *, episodes: int | None = None) -> dict[str, Any]
             raise UserError(f"{path} has no environment. It is scored on all its test episodes.")
         settings = validate(EvaluationSettings, dict(settings, episodes=episodes), "evaluation")
     results = {stage: StageResult.load(folder.policies(stage)) for stage in finished_stages(folder)}
-    problem = _same_problem(recipe, folder)
+    problem = _same_problem(recipe, folder, env)
     return json.loads(to_json(judging.summarise(problem, settings, results)))
 
 
-def _same_problem(recipe: Recipe, folder: RunFolder) -> Problem:
-    found = inputs.read(recipe, folder)
+def _same_problem(recipe: Recipe, folder: RunFolder, env: Any) -> Problem:
+    found = inputs.read(recipe, folder, env)
     found.check_unchanged(folder)
     return found.problem
 
@@ -147,7 +150,7 @@ class _Job:
         spec = problem.policy_spec(recipe.network)
         judging.check_names(problem, recipe.evaluation)
         learners = {
-            name: stages.build(name, problem, recipe.stages)
+            name: stages.build(name, problem, spec, recipe.stages)
             for name in recipe.stages
             if name not in results
         }
@@ -175,7 +178,7 @@ class _Job:
         earlier = next(reversed(self.results.values()), None)
         index = np.full_like(seeds, len(self.results))
         learner, problem = self.learners.pop(name), self.problem
-        validations = 0 if STAGES[name].selects_itself else evaluation.validations
+        validations = 0 if stages.find(name).selects_itself else evaluation.validations
         if learner.follows_best:
             validations = learner.num_updates
         elif name in stages.offline_stages(self.recipe.stages):

@@ -21,7 +21,7 @@ def fit(learner, policy):
 
 def watch(shift):
     env, params = probes.Cue(), probes.Params(offset=500.0)
-    return demonstrations(env, params, Rule(probes.follow_cue, shift), KEY, 301)
+    return demonstrations(env, params, Rule(probes.follow_cue, shift), KEY, 301)[0]
 
 
 def clone(train, validation, env):

@@ -5,6 +5,7 @@ import probes
 import pytest
 
 from jaxrl.env import rollout
+from jaxrl.learners.critic import successor_values
 from jaxrl.learners.ppo import PPO, PPOSettings
 
 KEY = jax.random.key(0)
@@ -52,8 +53,8 @@ def test_successor_values_are_those_of_the_true_successors():
     def both(state):
         policy, critic = learner.policy(state), state.critic
         _, steps = rollout.rollout(learner.env, learner.env_params, policy, state.lanes, KEY, 12)
-        found = critic.successor_values(policy, steps, critic.value(policy.encode(steps.obs)))
-        return found, critic.value(policy.encode(steps.next_obs))
+        value, later = (critic.value(policy.encode(obs)) for obs in (steps.obs, steps.next_obs))
+        return successor_values(steps, value, lambda step: later[step]), later
 
     np.testing.assert_allclose(*both(state), rtol=1e-5)
 

@@ -170,6 +170,10 @@ def read_file_from(tmp_path, env_id, overrides=None, **metadata):
     return inputs.read(recipe)
 
 
+def spec_of(found):
+    return found.problem.policy_spec(found.recipe.network)
+
+
 def test_a_file_is_scored_in_gymnasium_on_its_own_scale_but_not_trained_there(tmp_path):
     found = read_file_from(tmp_path, "Pendulum-v1", ref_min_score=-1200.0, ref_max_score=-200.0)
     assert found.recipe.env.name == "gymnasium:Pendulum-v1"
@@ -181,7 +185,7 @@ def test_a_file_is_scored_in_gymnasium_on_its_own_scale_but_not_trained_there(tm
     host = dataclasses.replace(found.problem.host, reference_returns=(0.0, 1.0))
     assert normalised.reference(Problem(None, None, host=host)).indicative
     with pytest.raises(jaxrl.UserError, match="can score a policy but not train one"):
-        stages.build("ppo", found.problem, resolve("pendulum").stages)
+        stages.build("ppo", found.problem, spec_of(found), resolve("pendulum").stages)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +201,7 @@ def test_a_recorded_environment_may_go_unused(tmp_path, env_id, overrides, note)
     found = read_file_from(tmp_path, env_id, overrides | {"bppo.selection": "online"})
     assert not found.problem.playable and note in found.description
     with pytest.raises(jaxrl.UserError, match=r"Name an env\.name"):
-        stages.build("bppo", found.problem, found.recipe.stages)
+        stages.build("bppo", found.problem, spec_of(found), found.recipe.stages)
 
 
 def test_a_recipe_keeps_the_log_that_it_makes_and_reads_that_again(log, tmp_path, monkeypatch):

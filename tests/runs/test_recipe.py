@@ -11,8 +11,9 @@ from jaxrl.runs.recipe import resolve
 
 @pytest.mark.parametrize("name", catalogue.shipped())
 def test_a_shipped_recipe_resolves_to_a_file_that_means_the_same(name):
-    needs_a_file = "dataset" in catalogue.read(catalogue.find(name))
-    recipe = resolve(name, {"dataset.path": "log.csv"} if needs_a_file else {})
+    document = catalogue.read(catalogue.find(name))
+    given = {"dataset.path": "log.csv"} if "dataset" in document else {}
+    recipe = resolve(name, given | ({"env.name": "my:Env"} if document.get("env") == {} else {}))
     assert recipe.outline.description
     assert resolve(tomllib.loads(recipe.to_toml())) == recipe
 
