@@ -20,7 +20,7 @@ from jaxrl.evaluation import simulated
 from jaxrl.policies.actor import Actor, Uniform
 from jaxrl.policies.networks import NetworkSettings
 from jaxrl.policies.observations import ObservationSpec
-from jaxrl.policies.policy import PolicySpec
+from jaxrl.policies.policy import Policy, PolicySpec
 from jaxrl.runs.games import Field
 
 if TYPE_CHECKING:
@@ -140,6 +140,13 @@ class Problem:
         return self.env.metrics(totals)
 
     def policy_spec(self, network: NetworkSettings) -> PolicySpec:
+        spec = self._spec(network)
+        if network.torso != "flat" or network.head is not None:
+            with check.tracing("The network"):
+                jax.eval_shape(lambda: Policy.create(jax.random.key(0), spec))
+        return spec
+
+    def _spec(self, network: NetworkSettings) -> PolicySpec:
         if self.dataset is None:
             return self._spec_of_env(network)
         data = self.dataset.train

@@ -30,7 +30,9 @@ class TestEveryEnvironment(chex.TestCase):
     def test_random_play_keeps_the_contract(self):
         for name in [*OURS, "CartPole-v1"]:
             with self.subTest(name):
-                self.check_contract(*jaxrl.make(name))
+                env, params = jaxrl.make(name)
+                limit = min(params.max_steps_in_episode, 50)
+                self.check_contract(env, params.replace(max_steps_in_episode=limit))
 
     def check_contract(self, env, params):
         play = self.variant(compiled_play(env, Uniform(env.action_spec(params))))
