@@ -1,7 +1,7 @@
 """What the two moderation environments have in common."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,35 @@ from gymnax.environments import spaces
 from jaxrl.env.base import Environment, Split
 
 from .dataset import SPLITS
-from .rules import ACTIONS
+from .observations import Observation
+from .rules import ACTIONS, Forgiveness, Ledger
 from .tables import fingerprint
+
+NO_LANGUAGE = -1  # of an empty slot
+
+
+class Message(NamedTuple):
+    """What is known of a message when it is judged.
+
+    Attributes:
+        language: Its place in the observation's "language_id".
+        slot: Its place in the episode.
+        embedding: `[size]`, where the size may be 0.
+    """
+
+    score: Any
+    language: Any
+    slot: Any
+    embedding: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Moderation(Environment):
     """Five actions, and params with a `split` field. Equal instances share compiled programs."""
+
+    forgiveness: ClassVar[Forgiveness]
+    muted_slots: ClassVar[int]  # after a TIMEOUT
+    slots: ClassVar[int | None]  # in an episode; None where it is a thread of any length
 
     tables: Any = dataclasses.field(compare=False, repr=False)
     # A call without params compiles the default ones in, so their content is part of equality.
@@ -37,6 +59,10 @@ class Moderation(Environment):
 
     def action_space(self, params: Any = None) -> spaces.Discrete:
         return spaces.Discrete(len(ACTIONS))
+
+    def observe(self, ledger: Ledger, heat: jax.Array, message: Message) -> Observation:
+        """The observation of one message, in training and in live use."""
+        raise NotImplementedError
 
     def split(self, params: Any, name: Split) -> Any:
         return params.replace(split=jax.device_put(np.int32(SPLITS.index(name))))

@@ -16,7 +16,7 @@ from jaxrl.env.base import Numbers
 from jaxrl.policies.actor import Actor
 
 from . import agreement, baselines, dataset, generate, observations, rules, shaping, tables
-from .base import Moderation, with_row
+from .base import Message, Moderation, with_row
 from .dataset import LANGUAGES, SPLITS, ChatLog
 from .observations import Observation
 from .rules import ACTIONS, BAN, Forgiveness, Ledger
@@ -48,6 +48,10 @@ class Classic(Moderation):
         users: The most users in a thread.
         languages: The indices into `LANGUAGE_NAMES` that occur.
     """
+
+    forgiveness = Forgiveness.REVOKED
+    muted_slots = 0
+    slots = None
 
     longest: int
     users: int
@@ -94,11 +98,15 @@ class Classic(Moderation):
         return fresh.replace(lagrangian=ended.lagrangian, disparate_impact=ended.disparate_impact)
 
     def get_obs(self, state: State, params: Threads, key: Any = None) -> Observation:
-        message = state.start + state.position
-        language = observations.language_vector(params.language[message], len(LANGUAGES))
-        obs = observations.classic_observation(*_judged(state, params), state.heat, language)
-        rows, size = params.embeddings.shape
-        return {**obs, "message_embedding": params.embeddings[message % rows]} if size else obs
+        row, (ledger, score) = state.start + state.position, _judged(state, params)
+        embedding = params.embeddings[row % len(params.embeddings)]
+        message = Message(score, params.language[row], state.position, embedding)
+        return self.observe(ledger, state.heat, message)
+
+    def observe(self, ledger: Ledger, heat: jax.Array, message: Message) -> Observation:
+        language = observations.language_vector(message.language, len(LANGUAGES))
+        obs = observations.classic_observation(ledger, message.score, heat, language)
+        return {**obs, "message_embedding": message.embedding} if message.embedding.size else obs
 
     def action_mask(self, state: State, params: Threads) -> jax.Array:
         return rules.legal_actions(*_judged(state, params))
@@ -138,7 +146,7 @@ class Classic(Moderation):
         authors = jax.lax.dynamic_slice_in_dim(params.user, state.start, self.longest)
         later = np.arange(self.longest) > state.position
         pending = state.pending & later & ~((authors == author) & (action == BAN))
-        recorded = rules.record(ledger, score, action, Forgiveness.REVOKED)
+        recorded = rules.record(ledger, score, action, self.forgiveness)
         return state.replace(
             time=state.time + 1,
             position=jnp.argmax(pending).astype(jnp.int32),
@@ -181,7 +189,8 @@ def _judged(state: State, params: Threads) -> tuple[Ledger, jax.Array]:
 
 def from_log(log: ChatLog, embedding_size: int = 0) -> tuple[Classic, Threads]:
     """The environment that replays `log`, and the params of its train split."""
-    threads = tables.threads_of(log, generate.embeddings(embedding_size))
+    embeddings = generate.embeddings(embedding_size) if log.embedding is None else log.embedding
+    threads = tables.threads_of(log, embeddings)
     env = Classic(
         tables=threads,
         longest=int(threads.thread_length.max()),
@@ -202,16 +211,18 @@ def make(
     Args:
         data: A log written by `jaxrl moderation prepare`. Without it, threads are generated.
         threads: How many threads to generate.
-        embedding_size: The width of a meaningless embedding to add to generated messages.
+        embedding_size: The width of a meaningless embedding to add to generated messages. A
+            prepared log brings its own, if any.
     """
     if data is None:
         return from_log(generate.conversations(threads), embedding_size)
-    if embedding_size:
-        raise UserError(
-            f"{data} holds no embeddings, and 'env.embedding_size' is only for generated threads. "
-            "Use --set env.embedding_size=0."
-        )
     log = dataset.load(data)
+    size = 0 if log.embedding is None else log.embedding.shape[1]
+    if embedding_size not in (0, size):
+        raise UserError(
+            f"{data} holds no embeddings of size {embedding_size}. Use --set "
+            "env.embedding_size=0, or prepare the log with such an --embedding-model."
+        )
     for split, name in enumerate(SPLITS):
         if split not in log.split:
             raise UserError(f"{data} has no {name} threads. Prepare a log with more threads.")

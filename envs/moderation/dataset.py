@@ -21,9 +21,10 @@ SPLITS = ("train", "validation", "test")
 MAX_THREAD_LENGTH = 256
 MAX_GROUPS = 8
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "jaxrl moderation data"
 _MANIFEST, _MESSAGES, _SCORER = "manifest.json", "messages.npz", "scorer.npz"
+_EMBEDDINGS = "embeddings.npz"
 _DTYPES = {
     "thread": np.int32,
     "user": np.int32,
@@ -50,6 +51,8 @@ class ChatLog:
     language: np.ndarray  # int32 index into LANGUAGES, or OTHER_LANGUAGE
     split: np.ndarray  # int8 index into SPLITS, the same throughout a thread
     groups: tuple[str, ...]  # the languages or scripts that the parity limit compares
+    keyword: np.ndarray | None = None  # bool: a keyword filter would delete it
+    embedding: np.ndarray | None = None  # float32 [N, size] in [-1, 1]
 
     def __post_init__(self) -> None:
         for name, dtype in _DTYPES.items():
@@ -68,6 +71,10 @@ def check(log: ChatLog) -> None:
     """Raises ValueError unless the log keeps every promise that ChatLog makes."""
     if not len(log) or any(getattr(log, name).shape != (len(log),) for name in _DTYPES):
         raise ValueError("the arrays are empty or differ in length")
+    if log.keyword is not None and log.keyword.shape != (len(log),):
+        raise ValueError("'keyword' differs in length")
+    if log.embedding is not None and log.embedding.shape[:-1] != (len(log),):
+        raise ValueError("'embedding' differs in length")
     if not 1 <= len(log.groups) <= MAX_GROUPS:
         raise ValueError(f"there must be 1 to {MAX_GROUPS} groups")
     ranges = {
@@ -103,7 +110,7 @@ def check_destination(path: PathLike, *, overwrite: bool = False) -> None:
     names = {entry.name for entry in folder.iterdir()}
     if not names:
         return
-    if not {_MANIFEST, _MESSAGES} <= names <= {_MANIFEST, _MESSAGES, _SCORER}:
+    if not {_MANIFEST, _MESSAGES} <= names <= {_MANIFEST, _MESSAGES, _SCORER, _EMBEDDINGS}:
         raise UserError(f"{folder} already holds other files. Give --out a new or empty folder.")
     if not overwrite:
         raise UserError(
@@ -127,9 +134,12 @@ def save(
     folder = Path(path).resolve()
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     manifest = {"kind": _KIND, "format": FORMAT, "groups": log.groups, "details": details or {}}
+    arrays = {name: getattr(log, name) for name in (*_DTYPES, "keyword")}
     try:
         draft.mkdir(parents=True)
-        np.savez_compressed(draft / _MESSAGES, **{name: getattr(log, name) for name in _DTYPES})
+        np.savez_compressed(draft / _MESSAGES, **{n: a for n, a in arrays.items() if a is not None})
+        if log.embedding is not None:
+            np.savez(draft / _EMBEDDINGS, embedding=log.embedding)
         if scorer is not None:
             np.savez_compressed(draft / _SCORER, allow_pickle=False, **scorer)
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
@@ -182,10 +192,12 @@ def read_manifest(path: PathLike) -> dict[str, Any]:
     return manifest
 
 
-def load(path: PathLike) -> ChatLog:
+def load(path: PathLike, *, embeddings: bool = True) -> ChatLog:
     """Reads a folder written by `save` or `jaxrl moderation prepare`."""
     manifest = read_manifest(path)
     arrays = _read_arrays(Path(path), _MESSAGES)
+    if embeddings and (Path(path) / _EMBEDDINGS).exists():
+        arrays |= _read_arrays(Path(path), _EMBEDDINGS)
     try:
         log = ChatLog(**arrays, groups=manifest["groups"])
         check(log)
@@ -194,10 +206,14 @@ def load(path: PathLike) -> ChatLog:
     return log
 
 
+def has_scorer(path: PathLike) -> bool:
+    return (Path(path) / _SCORER).exists()
+
+
 def load_scorer_arrays(path: PathLike) -> dict[str, np.ndarray]:
     """The arrays that were passed to `save` as `scorer`."""
     read_manifest(path)
-    if not (Path(path) / _SCORER).exists():
+    if not has_scorer(path):
         raise UserError(
             f"{path} holds no scorer. Supply scores, or prepare a labelled log with --scorer fit."
         )

@@ -1,5 +1,6 @@
 """Language codes, and the groups that the parity limit compares."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -35,12 +36,12 @@ _CODES = {name: code for code, names in _SPELLINGS.items() for name in names.spl
 
 def language_codes(tags: Iterable[str]) -> np.ndarray:
     """`[N]` lower-case codes: 'English' and 'en_US' give 'en', 'pt-BR' 'pt', and '' 'other'."""
-    tags = list(tags)
-    codes = {tag: _language_code(tag) for tag in set(tags)}
-    return np.array([codes[tag] for tag in tags], object)
+    return np.array([language_code(tag) for tag in tags], object)
 
 
-def _language_code(tag: str) -> str:
+@functools.lru_cache(4096)
+def language_code(tag: str) -> str:
+    tag = "".join(filter(str.isprintable, tag))  # codes are shown in tables
     parts = re.split(r"[-_]", unicodedata.normalize("NFKC", tag).strip(" .").lower())
     return _CODES.get("-".join(parts[:2])) or _CODES.get(parts[0]) or parts[0] or OTHER
 
@@ -61,6 +62,11 @@ class Grouping:
     by: str  # "language" or "script"
     names: tuple[str, ...]
     rest: int  # the group of every language or script that has none of its own
+
+    @classmethod
+    def of(cls, by: str, names: tuple[str, ...]) -> "Grouping":
+        """The rest are in 'other' or, if there is no such group, in the first and largest."""
+        return cls(by, names, rest=names.index(OTHER) if OTHER in names else 0)
 
     def indices(self, values: Iterable[str]) -> np.ndarray:
         return _look_up(values, self.names, self.rest)
@@ -86,6 +92,6 @@ def choose_groups(by: str, values: np.ndarray, benign: np.ndarray, split: np.nda
     names = tuple(name for name in candidates if enough(values == name))
     rest = _look_up(values, names, -1) < 0
     if names and not enough(rest):
-        return Grouping(by, names, rest=0)
+        return Grouping.of(by, names)
     names = names[: MAX_GROUPS - 1]
-    return Grouping(by, (*names, OTHER) if names else ("all",), rest=len(names))
+    return Grouping.of(by, (*names, OTHER) if names else ("all",))

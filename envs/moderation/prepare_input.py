@@ -29,24 +29,27 @@ class Messages:
     label: np.ndarray
     text: np.ndarray | None
     language: np.ndarray | None  # codes
-    score: np.ndarray | None  # None when a scorer is to be fitted
+    score: np.ndarray | None  # None when the texts are to be scored
     columns: dict[str, str]  # the file's column for each role that was used
     dropped: dict[str, int]  # rows left out, by what they lack
     notes: list[str]
 
 
 def read_messages(path: Path, chosen: Mapping[str, str | None], scorer: str) -> Messages:
-    """`chosen` names columns by role; `scorer` is 'auto', 'column' or 'fit'."""
-    columns = _find_columns(path, {**chosen, "score": NO_COLUMN} if scorer == "fit" else chosen)
+    """`chosen` names columns by role; `scorer` is 'auto', 'column', 'fit' or 'model'."""
+    from_text = scorer in ("fit", "model")
+    columns = _find_columns(path, {**chosen, "score": NO_COLUMN} if from_text else chosen)
+    if scorer == "model" and "text" not in columns:
+        raise UserError(f"{path} has no text for --scorer-model to read. Use --text-column.")
     table = read_table(path, columns.values())
     label = np.full(len(table), -1, np.int8)
     if "label" in columns:
-        label = table.flags(columns["label"], missing=-1, true=_TOXIC_WORDS, false=_BENIGN_WORDS)
+        label = read_labels(table, columns["label"])
     text = table.text(columns["text"]) if "text" in columns else None
     thread, user = _sorted_ids(table, columns["thread"]), _sorted_ids(table, columns["user"])
     lacking = {"thread id": thread < 0, "user id": user < 0}
 
-    score, notes = _read_score(table, columns, label, scorer)
+    score, notes = (None, []) if scorer == "model" else _read_score(table, columns, label, scorer)
     if score is None:
         columns.pop("score", None)
         lacking["text"] = np.asarray(text == "")
@@ -68,6 +71,11 @@ def read_messages(path: Path, chosen: Mapping[str, str | None], scorer: str) -> 
         dropped=dropped,
         notes=notes,
     )
+
+
+def read_labels(table: Table, name: str) -> np.ndarray:
+    """`[N]`: 1 for toxic, 0 for benign and -1 for a blank."""
+    return table.flags(name, missing=-1, true=_TOXIC_WORDS, false=_BENIGN_WORDS)
 
 
 def _find_columns(path: Path, chosen: Mapping[str, str | None]) -> dict[str, str]:

@@ -17,10 +17,11 @@ class Prepared:
 
     path: str
     log: ChatLog
-    columns: dict[str, str]  # the file's column for each role; no "score" if a scorer was fitted
+    columns: dict[str, str]  # the file's column for each role; no "score" if texts were scored
     group_by: str
     dropped: dict[str, int]  # rows left out, by what they lack
     notes: tuple[str, ...]
+    source: str  # of the scores
 
     @property
     def held_out_auc(self) -> float | None:
@@ -68,14 +69,16 @@ class Prepared:
         return lines
 
     def _score_lines(self) -> list[str]:
-        column, auc = self.columns.get("score"), self.held_out_auc
-        source = "fitted to the labels, out of fold" if column is None else f"column '{column}'"
-        lines = [f"Scores: {source}" + ("." if auc is None else f"; held-out AUC {auc:.3f}.")]
+        auc = self.held_out_auc
+        lines = [f"Scores: {self.source}" + ("." if auc is None else f"; held-out AUC {auc:.3f}.")]
         if 0 in self.log.label:
             lines.append(
                 f"{self._forced()} of benign messages score 0.85 or more and must be sanctioned: "
                 "no lower wrongful limit can be met."
             )
+        if self.log.embedding is not None:
+            size = self.log.embedding.shape[1]
+            lines.append(f"Embeddings: {size} numbers each, observed only by moderation-classic.")
         return lines
 
     def _doubts(self) -> list[str]:

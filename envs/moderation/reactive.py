@@ -18,7 +18,7 @@ from jaxrl.env.base import Numbers
 from jaxrl.policies.actor import Actor
 
 from . import baselines, community, dataset, generate, observations, rules, tables, tuning
-from .base import Moderation, with_row
+from .base import NO_LANGUAGE, Message, Moderation, with_row
 from .community import SLOTS, USERS, User
 from .observations import Observation
 from .rules import ACTIONS, ALLOW, Forgiveness, Ledger
@@ -54,6 +54,10 @@ class Reactive(Moderation):
         judged: The groups with enough data to be held to parity, in the order of "parity".
     """
 
+    forgiveness = Forgiveness.LASTING
+    muted_slots = community.MUTED_SLOTS
+    slots = SLOTS
+
     groups: tuple[str, ...]
     judged: tuple[int, ...]
     wrongful_limit: float
@@ -73,10 +77,14 @@ class Reactive(Moderation):
         return self.get_obs(state, params), state
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Observation:
-        ledger, _ = _unpack(state.author)
-        language = self._spoken(state).astype(jnp.float32)
-        elapsed = state.time.astype(jnp.float32) / SLOTS
-        return observations.reactive_observation(ledger, state.score, state.heat, language, elapsed)
+        ledger, user = _unpack(state.author)
+        group = jnp.where(state.speaker == _NOBODY, NO_LANGUAGE, user.group)
+        return self.observe(ledger, state.heat, Message(state.score, group, state.time))
+
+    def observe(self, ledger: Ledger, heat: jax.Array, message: Message) -> Observation:
+        language = (message.language == np.arange(len(self.groups))).astype(jnp.float32)
+        elapsed = message.slot.astype(jnp.float32) / SLOTS
+        return observations.reactive_observation(ledger, message.score, heat, language, elapsed)
 
     def action_mask(self, state: State, params: ScoreBank) -> jax.Array:
         return rules.legal_actions(_unpack(state.author)[0], state.score)
@@ -87,7 +95,7 @@ class Reactive(Moderation):
         draws = jax.random.uniform(key, (_POST_DRAWS + 1,))
         posted = state.speaker != _NOBODY
         ledger, user = _unpack(state.author)
-        ledger = rules.record(ledger, state.score, action, Forgiveness.LASTING)
+        ledger = rules.record(ledger, state.score, action, self.forgiveness)
         user = community.react(user, state.toxic, action, state.time, draws[-1])
         users = with_row(state.users, state.speaker, (*ledger, *user))
         heat = jnp.where(posted, observations.add_heat(state.heat, state.score, action), state.heat)
@@ -224,7 +232,7 @@ def make(
         bank, groups = tables.simulated_scores(), generate.GROUPS
         enough_data = np.ones(len(groups), bool)
     else:
-        log = dataset.load(data)
+        log = dataset.load(data, embeddings=False)
         bank, groups = tables.scores_of(log, str(data)), log.groups
         benign = tables.label_counts(log)[:, 0]
         enough_data = benign.min(0) >= MIN_BENIGN_MESSAGES

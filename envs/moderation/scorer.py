@@ -1,7 +1,8 @@
-"""A light toxicity scorer: logistic regression on character n-grams, calibrated per group."""
+"""Toxicity scores from character n-grams or a pretrained classifier, calibrated per group."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from jaxrl.core.errors import UserError
+from jaxrl.core.errors import UserError, suggest
 
 from ..text import features
+from ..text.pretrained import Classifier, Name
 from ..text.scripts import main_scripts
 from . import dataset
 from .prepare_groups import Grouping, language_codes
@@ -20,8 +22,10 @@ from .prepare_groups import Grouping, language_codes
 FOLDS = 5
 MIN_EXAMPLES = 10  # distinct toxic texts, and benign ones, needed to fit
 MAX_FIT_CHARACTERS = 6_000_000  # bounds the fit's memory; a larger log is sampled
-_MIN_TO_CALIBRATE = 20  # toxic messages, and benign ones, for a group to have its own curve
+MIN_TO_CALIBRATE = 20  # toxic messages, and benign ones, for a group to have its own curve
 _BATCH_CHARACTERS = 1_000_000
+_TOXIC_LABELS = ("toxic", "toxicity", "abusive", "offensive", "hate")
+_SURE = 1e-6  # a probability nearer to 0 or 1 than this is taken to be this near
 _PENALTY = 0.25  # L2, the inverse of scikit-learn's C
 
 # A score is the chance that a message is toxic if one in five is. The log's own share would not
@@ -31,10 +35,59 @@ TOXIC_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
+class NGrams:
+    """Logistic regression on hashed character n-grams."""
+
     idf: np.ndarray  # [buckets]
     weights: np.ndarray  # [buckets + 1], the last being the intercept
-    curves: np.ndarray  # [groups + 1, 2]: slope and offset; the last row fits all groups together
+
+    def log_odds(self, texts: Sequence[str]) -> np.ndarray:
+        return _margins(np.array(texts, object), self.idf, self.weights[None])[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Pretrained:
+    """One output of a pretrained classifier, which is loaded when it is first needed."""
+
+    model: str
+    label: str
+
+    @classmethod
+    def choose(cls, name: Name, label: str | None) -> "Pretrained":
+        """With the model's label for toxic messages, if its name shows which that is."""
+        classifier = Classifier.load(name)
+        labels = classifier.labels
+        by_name = {known.lower(): known for known in labels}
+        guesses = [by_name[word] for word in _TOXIC_LABELS if word in by_name]
+        label = label or next(iter(labels if len(labels) == 1 else guesses), "")
+        if label not in labels:
+            raise UserError(
+                f"Say with --scorer-label which output of '{name}' means toxic. "
+                + suggest(label, labels)
+            )
+        chosen = cls(classifier.name, label)
+        vars(chosen)["_classifier"] = classifier
+        return chosen
+
+    @functools.cached_property
+    def _classifier(self) -> Classifier:
+        return Classifier.load(self.model)
+
+    def log_odds(self, texts: Sequence[str]) -> np.ndarray:
+        return self._classifier.log_odds([text.strip() for text in texts], self.label)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Turns texts, or your classifier's scores, into the scores that a policy sees.
+
+    Attributes:
+        reader: What reads a text. None if the log's own score column was calibrated.
+        curves: `[groups + 1, 2]`, slope and offset on the log-odds. The last row fits all groups.
+    """
+
+    reader: NGrams | Pretrained | None
+    curves: np.ndarray
     grouping: Grouping
 
     def score(self, texts: Sequence[str], languages: Sequence[str] | None = None) -> np.ndarray:
@@ -45,24 +98,62 @@ class Scorer:
             group = np.full(len(texts), -1)
         else:
             group = self.grouping.indices(language_codes(languages))
-        margins = _margins(np.array(texts, object), self.idf, self.weights[None])
-        return _calibrated(margins[:, 0], self.curves[group])
+        return self.read(texts, group)
+
+    def read(self, texts: Sequence[str], group: np.ndarray) -> np.ndarray:
+        """`score`, given each text's group `[N]`. A blank text scores 0."""
+        if self.reader is None:
+            raise UserError("This scorer only calibrates your classifier's scores. Supply them.")
+        written = np.array([bool(text.strip()) for text in texts], bool)
+        return _calibrated(self.reader.log_odds(texts), self.curves[group]) * written
+
+    def calibrate(self, scores: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """float32 `[N]` from your classifier's scores."""
+        return _calibrated(_log_odds(scores), self.curves[group])
 
     def arrays(self) -> dict[str, Any]:
         """What `dataset.save` stores and `load_scorer` reads."""
-        return {"idf": self.idf, "weights": self.weights, "curves": self.curves} | vars(
-            self.grouping
-        )
+        own = asdict(self.reader) if self.reader else {}
+        return own | {"curves": self.curves} | vars(self.grouping)
 
 
 def load_scorer(path: dataset.PathLike) -> Scorer:
-    """The scorer that `prepare` fitted and saved in this folder."""
+    """The scorer that `prepare` saved in this folder."""
     saved = dataset.load_scorer_arrays(path)
+    reader: NGrams | Pretrained | None = None
     try:
+        if "model" in saved:
+            reader = Pretrained(str(saved["model"]), str(saved["label"]))
+        elif "idf" in saved:
+            reader = NGrams(saved["idf"], saved["weights"])
         grouping = Grouping(str(saved["by"]), tuple(saved["names"].tolist()), int(saved["rest"]))
-        return Scorer(saved["idf"], saved["weights"], saved["curves"], grouping)
+        return Scorer(reader, saved["curves"], grouping)
     except (KeyError, TypeError, ValueError):
         raise dataset.damaged(path, "the scorer is incomplete") from None
+
+
+def can_calibrate(label: np.ndarray) -> bool:
+    return min(np.sum(label == 0), np.sum(label == 1)) >= MIN_TO_CALIBRATE
+
+
+def calibrate_scorer(
+    reader: Pretrained | None,
+    values: np.ndarray,
+    label: np.ndarray,
+    group: np.ndarray,
+    grouping: Grouping,
+) -> tuple[Scorer, np.ndarray]:
+    """A scorer with curves fitted to the labels, and its scores.
+
+    All arrays are `[N]`. `values` are texts for a `reader` and otherwise scores. `label` is -1
+    where it may not be read. With too few labels, the curves change nothing.
+    """
+    margin = _log_odds(values) if reader is None else reader.log_odds(list(values))
+    taught = label >= 0
+    curves = np.tile([1.0, 0.0], (len(grouping.names) + 1, 1))
+    if can_calibrate(label[taught]):
+        curves = _fit_curves(margin[taught], label[taught], group[taught], len(grouping.names))
+    return Scorer(reader, curves, grouping), _calibrated(margin, curves[group])
 
 
 def fit_scorer(
@@ -95,7 +186,7 @@ def fit_scorer(
 
     margin = _margins(distinct, idf, weights)[text_id, fold]
     curves = _fit_curves(margin[taught], label[taught], group[taught], len(grouping.names))
-    return Scorer(idf, weights[-1], curves, grouping), _calibrated(margin, curves[group])
+    return Scorer(NGrams(idf, weights[-1]), curves, grouping), _calibrated(margin, curves[group])
 
 
 def _gather_repeats(fold: np.ndarray, repeat: np.ndarray, taught: np.ndarray) -> np.ndarray:
@@ -162,7 +253,7 @@ def _fit_curves(margin: np.ndarray, label: np.ndarray, group: np.ndarray, size: 
     curves = np.tile(_fit_curve(margin, label), (size + 1, 1))
     for index in range(size):
         rows = group == index
-        if np.bincount(label[rows], minlength=2).min() >= _MIN_TO_CALIBRATE:
+        if can_calibrate(label[rows]):
             curves[index] = _fit_curve(margin[rows], label[rows])
     return curves
 
@@ -181,3 +272,7 @@ def _fit_curve(margin: np.ndarray, label: np.ndarray) -> tuple[float, float]:
 
 def _calibrated(margin: np.ndarray, curves: np.ndarray) -> np.ndarray:
     return expit(curves[:, 0] * margin + curves[:, 1]).astype(np.float32)
+
+
+def _log_odds(scores: np.ndarray) -> np.ndarray:
+    return logit(np.clip(scores, _SURE, 1 - _SURE))

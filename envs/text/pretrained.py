@@ -22,12 +22,15 @@ _BATCH_TOKENS = 2048
 Name = str | os.PathLike[str]
 
 
-def load_pretrained(name: Name, architecture: str = "AutoModel") -> tuple[Any, Any]:
-    """The tokeniser and the float32 PyTorch model, which is on the CPU and set to evaluate.
+def load_pretrained(
+    name: Name, architecture: str = "AutoModel", *, float32: bool = True
+) -> tuple[Any, Any]:
+    """The tokeniser and the PyTorch model, which is on the CPU and set to evaluate.
 
     Args:
         name: A folder, or a name on the Hugging Face Hub, which may end in `@REVISION`.
         architecture: A class of `transformers`, such as "AutoModelForCausalLM".
+        float32: Whether to widen the weights. Otherwise they keep the type that they were saved in.
     """
     try:
         import torch
@@ -44,7 +47,11 @@ def load_pretrained(name: Name, architecture: str = "AutoModel") -> tuple[Any, A
     transformers.logging.set_verbosity_error()
     try:
         model, report = getattr(transformers, architecture).from_pretrained(
-            source, use_safetensors=True, output_loading_info=True, **options
+            source,
+            dtype=torch.float32 if float32 else "auto",
+            use_safetensors=True,
+            output_loading_info=True,
+            **options,
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
@@ -61,12 +68,12 @@ def load_pretrained(name: Name, architecture: str = "AutoModel") -> tuple[Any, A
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"The model '{name}' has no tokeniser. Save it in the same folder.")
-    return tokenizer, model.to(torch.float32).eval()
+    return tokenizer, model.eval()
 
 
 @dataclass(frozen=True, eq=False)
 class _Reader:
-    name: str  # a folder's full path, or NAME@COMMIT: it loads the same weights again
+    name: str  # as `pinned` gives it
     tokenizer: Any
     model: Any
     max_tokens: int
@@ -80,7 +87,7 @@ class _Reader:
             model.config.pad_token_id = tokenizer.eos_token_id
         positions = getattr(model.config, "max_position_embeddings", MAX_TOKENS)
         limit = min(max_tokens, MAX_TOKENS, tokenizer.model_max_length, positions)
-        return _pinned(name), tokenizer, model, limit
+        return pinned(name), tokenizer, model, limit
 
     def _map(self, texts: Sequence[str], read: Callable[[Any], Any], width: int) -> np.ndarray:
         """float32 `[N, width]`. Each distinct text is read once, beside others of its length."""
@@ -159,7 +166,8 @@ class Classifier(_Reader):
         return expit(self.log_odds(texts, label))
 
 
-def _pinned(name: Name) -> str:
+def pinned(name: Name) -> str:
+    """A loaded model's full path, or NAME@COMMIT, by which the same weights load again."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).is_dir():

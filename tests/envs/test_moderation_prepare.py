@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from jaxrl.core.errors import UserError
 from jaxrl_envs.moderation import dataset, rules
 from jaxrl_envs.moderation.cli import add_commands
+from jaxrl_envs.moderation.context import windows
 from jaxrl_envs.moderation.prepare import SHARES, prepare
 from jaxrl_envs.moderation.prepare_splits import cut_threads, deal_threads, number_users
 from jaxrl_envs.moderation.prepare_summary import FORCED_SANCTION
@@ -210,3 +212,36 @@ def test_moderation_prepare_on_a_real_log(reference, tmp_path):
     assert len(prepared.log) + sum(prepared.dropped.values()) == len(pd.read_csv(source))
     assert "only repeats the label" in str(prepared)
     assert 0.7 < prepared.held_out_auc < 0.99
+
+
+def test_calibration_evens_out_a_biased_column_from_training_labels_alone(run, tmp_path):
+    frame = chat(6000)
+    noise = np.random.default_rng(1).standard_normal(len(frame))
+    frame["score"] = expit(3 * frame.toxic - 3 + 2 * (frame.language == "hi") + noise)
+    log = run(frame, calibrate=True).log
+    benign = [(frame.toxic == 0) & (frame.language == name) for name in ("en", "hi")]
+    assert frame.score[benign[1]].mean() - frame.score[benign[0]].mean() > 0.2
+    assert log.score[benign[1]].mean() == pytest.approx(log.score[benign[0]].mean(), abs=0.02)
+    again = load_scorer(tmp_path / "data").calibrate(frame.score.to_numpy(), log.group)
+    np.testing.assert_allclose(again, log.score, atol=1e-6)
+
+    frame.loc[log.split > 0, "score"] = 0.5
+    train = log.split == 0
+    np.testing.assert_array_equal(run(frame, calibrate=True).log.score[train], log.score[train])
+    with pytest.raises(UserError, match="--calibrate needs 20"):
+        run(frame.drop(columns="toxic"), calibrate=True)
+
+
+def test_a_window_holds_its_own_threads_earlier_messages():
+    thread, texts = np.array([0, 0, 0, 0, 1]), np.array(["a", " b ", "c", "d", "e"], object)
+    found = [window.split(" [SEP] ") for window in windows(thread, texts, 2)]
+    assert found[1:] == [["[PAD]", "a", "b"], list("abc"), list("bcd"), ["[PAD]", "[PAD]", "e"]]
+    assert windows(thread, texts, 0) == list("abcde")
+
+
+def test_keywords_are_whole_words_in_any_case(run, tmp_path):
+    frame = chat()
+    frame.loc[:3, "text"] = ["Shut  UP!", "shutting up", "a noob.", "snoobs"]
+    (tmp_path / "words.txt").write_bytes(b"\xef\xbb\xbfshut up\r\n\r\nNoob\r\n")
+    log = run(frame, keywords=tmp_path / "words.txt").log
+    assert np.flatnonzero(log.keyword).tolist() == [0, 2]
