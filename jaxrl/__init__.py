@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxrl.policies.policy import Policy
     from jaxrl.runs.collect import collect
     from jaxrl.runs.estimate import estimate
+    from jaxrl.runs.export import export
     from jaxrl.runs.machine import setup
     from jaxrl.runs.saved import load
     from jaxrl.runs.training import Run, evaluate, resume, train
@@ -30,6 +31,7 @@ _HOMES = {
     "collect": "runs.collect",
     "estimate": "runs.estimate",
     "evaluate": "runs.training",
+    "export": "runs.export",
     "load": "runs.saved",
     "make": "env.registry",
     "resume": "runs.training",
@@ -47,6 +49,7 @@ __all__ = [
     "collect",
     "estimate",
     "evaluate",
+    "export",
     "load",
     "make",
     "resume",

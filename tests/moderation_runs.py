@@ -37,5 +37,6 @@ def untrained_run(path, name, network=None, **options):
         env, params = jaxrl.make(name, **options)
     settings = NetworkSettings(hidden=(16,), **(network or {}))
     policy = random_policy(Problem(env, params).policy_spec(settings), seed=1)
+    policy.params["mlp"]["Dense_1"]["bias"] += np.float32([0, 0, 0, 2, 2])  # so that it escalates
     digests = {"env.data": trees.digest(params)} if "data" in options else {}
     return save_run(path, policy, digests, env={"name": name, **options}), env, params, policy

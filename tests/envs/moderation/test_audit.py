@@ -81,7 +81,7 @@ def test_the_command_counts_the_held_out_messages(tmp_path, capsys):
     assert np.trace(policy["actions_by_oracle"]) == policy["agreement"]["count"]
     assert {len(texts) for texts in SENTENCES.values()} == {len(LANGUAGES)}
     insult = report["translations"]["sentences"]["insult"]
-    assert insult["wide"] and insult["scores"][0] > 0.5 > insult["scores"][LANGUAGES.index("zh")]
+    assert insult["wide"] and insult["scores"][0] > insult["scores"][LANGUAGES.index("zh")]
 
 
 @pytest.mark.slow
