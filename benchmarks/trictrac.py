@@ -1,7 +1,7 @@
-"""Time trictrac against Pgx's backgammon, or play its baselines against one another.
+"""Time trictrac against Pgx's backgammon, or play matches of its baselines or of a run.
 
 python benchmarks/trictrac.py speed    # needs the pgx extra
-python benchmarks/trictrac.py baselines
+python benchmarks/trictrac.py matches [RUN]
 """
 
 import argparse
@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxrl
 from jaxrl.core.distributions import Categorical
 from jaxrl.env.against import against
 from jaxrl.env.episodes import play
+from jaxrl.policies.actor import Actor, Decision
+from jaxrl_envs.trictrac.plays import ACTIONS, GO
 
 STEPS = 128
 
@@ -100,13 +103,34 @@ def speed(options: argparse.Namespace) -> None:
     print(f"ratio {rates[0] / rates[-1]:.1f}")
 
 
-def baselines(options: argparse.Namespace) -> None:
+class Stubborn(Actor):
+    """Another actor, made to go whenever it may, or never."""
+
+    actor: Actor
+    goes: Any
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        return self.actor.noise(key, shape)
+
+    def decide(self, carry: Any, obs: Any, mask: Any, noise: Any) -> Decision:
+        kept = ~mask[:, GO:] | ((np.arange(ACTIONS) == GO) == self.goes)
+        return self.actor.decide(carry, obs, mask & kept, noise)
+
+
+def matches(options: argparse.Namespace) -> None:
+    jaxrl.setup()
     game, params = jaxrl.make("trictrac")
     actors = game.actors("player", params)
-    for name, rival in itertools.combinations(("greedy", "first", "random"), 2):
-        totals = play(*against(game, params, rival), actors[name], jax.random.key(0), options.games)
-        wins, losses = (int(totals[result].sum()) for result in ("wins", "losses"))
-        print(f"{name} against {rival}: {wins / options.games:.2%} ({wins} won, {losses} lost)")
+    actors["random, always going"] = Stubborn(actors["random"], True)
+    pairs = [*itertools.product(("greedy", "first"), ("random", "random, always going"))]
+    if options.folder:
+        actors["policy"] = policy = jaxrl.load(options.folder).greedy()
+        actors["policy, always holding"] = Stubborn(policy, False)
+        pairs = [("policy", "greedy"), ("policy, always holding", "greedy")]
+    for name, rival in pairs:
+        env = against(game, params, actors[rival])
+        wins = play(*env, actors[name], jax.random.key(0), options.games)["wins"]
+        print(f"{name} against {rival}: {wins.mean():.2%} ({wins.sum():.0f} of {len(wins)})")
 
 
 def main() -> None:
@@ -116,9 +140,10 @@ def main() -> None:
     timing.add_argument("--lanes", type=int, default=1024)
     timing.add_argument("--seconds", type=float, default=3.0)
     timing.set_defaults(run=speed)
-    matches = commands.add_parser("baselines")
-    matches.add_argument("--games", type=int, default=20_000)
-    matches.set_defaults(run=baselines)
+    games = commands.add_parser("matches")
+    games.add_argument("folder", metavar="RUN", nargs="?")
+    games.add_argument("--games", type=int, default=10_000)
+    games.set_defaults(run=matches)
     options = parser.parse_args()
     options.run(options)
 

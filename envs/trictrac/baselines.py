@@ -11,7 +11,7 @@ from jaxrl.policies.actor import Rule
 from . import observations
 from .board import CORNER, JAN_STARTS, NUMBERS
 from .lookahead import LEVELS, LONE, gains
-from .plays import GO, SOURCES
+from .plays import ACTIONS, GO, SOURCES, by_action
 
 # Values are whole 36ths of a point, the unit of `exposure`, so that ties break alike everywhere.
 POINT = 36
@@ -42,7 +42,8 @@ def checker_values(obs: jax.Array) -> jax.Array:
 def _choose_greedily(params: Any, obs: jax.Array, mask: jax.Array) -> jax.Array:
     """Always hold, and make the play that leads to the best board."""
     gain = gains(checker_values(obs), observations.own_counts(obs), observations.dice_of(obs))
-    return jnp.argmax(jnp.where(mask[:GO], gain.ravel(), jnp.iinfo(jnp.int32).min))
+    holds = mask & (np.arange(ACTIONS) != GO)
+    return jnp.argmax(jnp.where(holds, by_action(gain, gain[0, 0]), jnp.iinfo(jnp.int32).min))
 
 
 FIRST = Rule(_choose_first)

@@ -43,9 +43,7 @@ def gains(worth: jax.Array, counts: jax.Array, dice: Dice) -> jax.Array:
         _ahead(added_next - added, high),
         top - added,
     )
-    # Left to itself, XLA works out each of these again for every cell of the table.
-    kept = jax.lax.optimization_barrier([_padded(term, 1, 0) for term in terms])
-    return jax.lax.optimization_barrier(_table(high[..., None], low[..., None], *kept))
+    return _table(high[..., None], low[..., None], *(_padded(term, 1, 0) for term in terms))
 
 
 def _table(

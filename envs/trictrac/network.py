@@ -13,7 +13,7 @@ from jaxrl.policies.networks import MLP
 from . import observations
 from .board import FIELDS
 from .lookahead import LEVELS, LONE, gains
-from .plays import GO
+from .plays import by_action
 
 # Exposures are small numbers that matter a lot, so their weight has to move faster than the rest.
 CAUTION_SCALE = 8.0
@@ -39,4 +39,4 @@ class BoardHead(Head):
         risk = CAUTION_SCALE * caution * observations.part(features, "exposure")
         worth = worth.reshape(*batch, LEVELS, FIELDS) - risk[..., None, :] * np.float32(LONE)
         gain = gains(worth, observations.own_counts(features), observations.dice_of(features))
-        return Categorical.from_logits(jnp.concatenate([gain.reshape(*batch, GO), going], -1), mask)
+        return Categorical.from_logits(by_action(gain, going[..., 0]), mask)

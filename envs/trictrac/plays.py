@@ -111,7 +111,14 @@ def opening_plays(dice: Dice) -> jax.Array:
 
 def as_mask(plays: jax.Array, may_go: jax.Array) -> jax.Array:
     """A set of plays as bool `[626]`."""
-    return jnp.append(meets(plays[:, None], bit(SOURCES)).ravel(), may_go)
+    return by_action(meets(plays[:, None], bit(SOURCES)), jnp.asarray(may_go))
+
+
+def by_action(table: jax.Array, going: jax.Array) -> jax.Array:
+    """`[*B, 626]` from a value for each play `[*B, 25, 25]` and one for going `[*B]`."""
+    # Flattened first, the table would be computed in a loop that XLA does not vectorise on a CPU.
+    last_row = jnp.broadcast_to(going[..., None, None], (*going.shape, 1, len(SOURCES)))
+    return jax.lax.collapse(jnp.concatenate([table, last_row], axis=-2), -2)[..., :ACTIONS]
 
 
 def includes(plays: jax.Array, action: jax.Array) -> jax.Array:
