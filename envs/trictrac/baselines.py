@@ -21,11 +21,15 @@ CORNER_VALUE = 2 * POINT
 
 _IN_JAN = (NUMBERS - JAN_STARTS[:, None]) // 6 == 0
 _LEVEL = np.arange(LEVELS)[:, None]
-_REAR_FIRST = (np.minimum.outer(SOURCES, SOURCES) * 25 + np.maximum.outer(SOURCES, SOURCES)).ravel()
+_HIGH, _LOW = np.divmod(np.arange(GO), len(SOURCES))
+# Each play's place when they are listed by the rear step's field, its die and the other's field.
+_REAR_FIRST = np.argsort(
+    np.lexsort((np.maximum(_HIGH, _LOW), _HIGH < _LOW, np.minimum(_HIGH, _LOW)))
+).astype(np.int32)
 
 
 def _choose_first(params: Any, obs: jax.Array, mask: jax.Array) -> jax.Array:
-    """Go whenever that is allowed, and otherwise play the rearmost checkers."""
+    """Go whenever that is allowed, and otherwise play the rearmost checkers, low die first."""
     return jnp.where(mask[GO], GO, jnp.argmin(jnp.where(mask[:GO], _REAR_FIRST, GO)))
 
 
