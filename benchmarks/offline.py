@@ -46,6 +46,7 @@ def jaxrl_stages() -> Contender:
     from jaxrl.learners.experience import Experience
     from jaxrl.policies.observations import ObservationSpec
     from jaxrl.policies.policy import PolicySpec
+    from jaxrl.runs.placement import Placement
     from jaxrl.runs.programs import Origin, Programs
     from jaxrl.runs.recipe import resolve
 
@@ -71,14 +72,14 @@ def jaxrl_stages() -> Contender:
         ("critics", SarsaCritics(critics, *logs), 1),
         ("bppo", BPPO(critics, *logs, bppo), STEPS),
     ]:
-        programs = Programs(learner, origin)
+        programs = Programs(learner, origin, Placement.of_members(1, paired=learner.uses_pairs))
         stored = [programs.start()]
 
         def run(programs: Programs = programs, stored: Any = stored, count: int = updates) -> None:
             stored[0] = programs.run(stored[0], count)[0]
 
         yield name, run
-        state = programs.placement.fetch(stored[0].arrays)
+        state = programs.fetch(lambda whole: whole, stored[0])
         extras = trees.by_path(learner.extras(state))
         origin = origin.replace(policy=learner.policy(state), extras=extras)
 

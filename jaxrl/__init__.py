@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxrl.env.registry import make
     from jaxrl.policies.policy import Policy
     from jaxrl.runs.collect import collect
+    from jaxrl.runs.compare import compare
     from jaxrl.runs.estimate import estimate
     from jaxrl.runs.export import export
     from jaxrl.runs.machine import setup
@@ -29,6 +30,7 @@ _HOMES = {
     "UserError": "core.errors",
     "check_env": "env.check",
     "collect": "runs.collect",
+    "compare": "runs.compare",
     "estimate": "runs.estimate",
     "evaluate": "runs.training",
     "export": "runs.export",
@@ -47,6 +49,7 @@ __all__ = [
     "UserError",
     "check_env",
     "collect",
+    "compare",
     "estimate",
     "evaluate",
     "export",

@@ -26,9 +26,10 @@ def interrupt_at(monkeypatch, stage, update):
     advance = loop.StageLoop._advance
 
     def advance_then_signal(self, updates):
-        advance(self, updates)
+        results = advance(self, updates)
         if (self.name, self.position.update) == (stage, update):
             os.kill(os.getpid(), signal.SIGINT)
+        return results
 
     monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(loop.StageLoop, "_advance", advance_then_signal)

@@ -3,12 +3,13 @@
 import argparse
 import gc
 import logging
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
-from jaxrl.cli import collect, estimate, export, runs
+from jaxrl.cli import collect, compare, estimate, export, runs
 from jaxrl.core.errors import DivergedError, UserError
 
 
@@ -18,7 +19,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=metadata.version("jaxrl"))
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (runs, collect, estimate, export):
+    for module in (runs, compare, collect, estimate, export):
         module.add_commands(commands)
     for entry in metadata.entry_points(group="jaxrl.commands"):
         entry.load()(commands)
@@ -46,6 +47,7 @@ def script() -> int:
     # Imports and tracing make a million objects that live to the end. With the default settings the
     # collector walks them again and again, and once more at exit.
     gc.set_threshold(200_000, 10, 100)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()
     gc.freeze()
     return status

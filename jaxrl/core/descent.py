@@ -10,7 +10,7 @@ import optax
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
-from jaxrl.core import trees
+from jaxrl.core import sharding, trees
 
 Metrics = dict[str, Any]
 Loss = Callable[[Any, Any], tuple[jax.Array, Metrics]]
@@ -47,7 +47,7 @@ class Trainable(struct.PyTreeNode):
     ) -> tuple["Trainable", Metrics]:
         """One step down `loss(params, batch) -> (value, metrics)`. Adds the metric "grad_norm"."""
         vector, unravel = _joined(self.params)
-        gradient, metrics = jax.grad(loss, has_aux=True)(self.params, batch)
+        gradient, metrics = jax.grad(loss, has_aux=True)(self.params, sharding.spread(batch))
         gradient = _joined(gradient)[0]
         norm = optax.tree.norm(gradient)
         shrink = max_grad_norm / jnp.maximum(norm, max_grad_norm)
@@ -65,12 +65,13 @@ class Trainable(struct.PyTreeNode):
         The metrics are means over the minibatches.
         """
         vector, unravel = _joined(self.params)
+        data = sharding.everywhere(data)  # once, since any device may draw any row
 
         def vector_loss(vector: jax.Array, batch: Any) -> tuple[jax.Array, Metrics]:
             return loss(unravel(vector), batch)
 
         def step(flat: Trainable, batch_rows: jax.Array) -> tuple[Trainable, Metrics]:
-            return flat.step(vector_loss, trees.gather(data, batch_rows), **rates)
+            return flat.step(vector_loss, trees.gather(data, sharding.spread(batch_rows)), **rates)
 
         flat, metrics = jax.lax.scan(step, self.replace(params=vector), rows)
         return flat.replace(params=unravel(flat.params)), jax.tree.map(jnp.mean, metrics)

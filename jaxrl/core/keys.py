@@ -13,6 +13,7 @@ class Stream(enum.IntEnum):
     HELD_OUT_TEACHER = 2
     VALIDATION = 3
     TEST = 4
+    RANKING = 5
     COLLECT = 50
     STAGES = 100
 

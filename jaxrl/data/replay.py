@@ -103,13 +103,17 @@ def conform(rows: Transitions, example: Transitions) -> Transitions:
 def check_memory(example: Transitions, capacity: int, seeds: int, key: str) -> None:
     """Refuse a buffer for each of `seeds` if they would not fit. `key` is the setting to lower."""
     row = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in jax.tree.leaves(example))
-    allowed = MEMORY_SHARE * _memory()
+    allowed = memory_allowed()
     if capacity * row * seeds > allowed:
         raise UserError(
             f"{key} = {capacity:,} needs {capacity * row * seeds / 1e9:,.1f} GB ({row:,} bytes a "
             f"row, {seeds} seed(s)), and buffers may take {allowed / 1e9:,.1f} GB here. "
             f"Lower {key} to {int(allowed / row / seeds)} or less."
         )
+
+
+def memory_allowed() -> float:
+    return MEMORY_SHARE * _memory()
 
 
 def _memory() -> float:

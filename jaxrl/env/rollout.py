@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl.core import trees
+from jaxrl.core import sharding, trees
 from jaxrl.core.transitions import Transitions
 from jaxrl.env.base import Environment
 from jaxrl.policies.actor import Actor
@@ -60,6 +60,7 @@ def step(
     env: Environment, params: Any, actor: Actor, lanes: Lanes, draws: Draws
 ) -> tuple[Lanes, Transitions]:
     """Move every lane by one step, using one step's slice of the draws."""
+    lanes, draws = sharding.spread((lanes, draws))
     legal = jax.vmap(env.legal_actions, (0, None))
     mask = legal(lanes.state, params)
     carry, action, log_prob = actor.decide(lanes.carry, lanes.obs, mask, draws.noise)

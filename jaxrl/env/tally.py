@@ -1,5 +1,8 @@
 """Episode totals, gathered from rollouts that cut across episodes."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,6 +15,19 @@ from jaxrl.env.base import Environment
 from jaxrl.env.episodes import step_counts
 
 Totals = dict[str, jax.Array]
+
+ENDS = "episode_ends"
+_listing = contextvars.ContextVar("listing", default=False)
+
+
+@contextlib.contextmanager
+def listing_ends(wanted: bool) -> Iterator[None]:
+    """Code traced in this block gets `ends` among the metrics of `add`, under the name ENDS."""
+    token = _listing.set(wanted)
+    try:
+        yield
+    finally:
+        _listing.reset(token)
 
 
 def empty(env: Environment, params: Any, lanes: int) -> Totals:
@@ -47,4 +63,16 @@ def add(running: Totals, steps: Transitions) -> tuple[Totals, Metrics]:
         "episodes": steps.done.sum(),
         "episode_totals": total(ended, last_end >= 0),
         "no_legal_action": 0 if steps.mask is None else (~steps.mask.any(axis=-1)).sum(),
+        **({ENDS: ends(running, steps)} if _listing.get() else {}),
     }
+
+
+def ends(running: Totals, steps: Transitions) -> Totals:
+    """The "return" and "length" `[T, N]` of the episode that each step ended, or else zeros."""
+
+    def step(so_far: Totals, now: tuple[Totals, jax.Array]) -> tuple[Totals, Totals]:
+        totals, zeros = jax.tree.map(jnp.add, so_far, now[0]), jax.tree.map(jnp.zeros_like, so_far)
+        return trees.select(now[1], (zeros, totals), (totals, zeros))
+
+    counts = step_counts(steps.reward, None)
+    return jax.lax.scan(step, {name: running[name] for name in counts}, (counts, steps.done))[1]

@@ -20,12 +20,15 @@ def samples(by_seed: Sequence[Scores]) -> Scores:
 
 
 def compare(
-    scores: Mapping[str, Sequence[Scores]], stages: Sequence[str], limits: Mapping[str, float]
+    scores: Mapping[str, Sequence[Scores]],
+    stages: Mapping[str, Sequence[bool]],
+    limits: Mapping[str, float],
 ) -> dict[str, Any]:
     """The results part of a summary, from each policy's scores for each seed.
 
     Every seed has its own episodes, which all policies play, so the spread over seeds includes the
-    luck of the episodes, and differences are paired. `scores` lists the baselines first.
+    luck of the episodes, and differences are paired. `scores` lists the baselines first. `stages`
+    says which seeds of each trained policy failed; those meet no limit.
     """
     sampled = {name: samples(by_seed) for name, by_seed in scores.items()}
     names = list(scores)
@@ -41,9 +44,9 @@ def compare(
         difference = student_t(sampled[stage]["return"] - sampled[other]["return"])
         return {**difference._asdict(), "beats": difference.low > 0}
 
-    def within_limits(means: Mapping[str, list[float]]) -> int:
-        broken = [np.array(means[metric]) > limit for metric, limit in limits.items()]
-        return int(np.sum(~np.any(broken, axis=0)))
+    def within_limits(name: str) -> int:
+        broken = [np.array(per_seed[name][metric]) > limit for metric, limit in limits.items()]
+        return int(np.sum(~np.any(broken, axis=0) & ~np.array(stages.get(name, False))))
 
     seeds = scores[names[0]]
     return {
@@ -56,7 +59,7 @@ def compare(
             for stage in stages
         },
         "limits": dict(limits),
-        "seeds_within_limits": {name: within_limits(per_seed[name]) for name in names if limits},
+        "seeds_within_limits": {name: within_limits(name) for name in names if limits},
         "per_seed": per_seed,
         "interval_over": "seeds" if len(seeds) > 1 else "episodes",
         "episodes": len(seeds[0]["return"]),

@@ -23,6 +23,24 @@ def student_t(samples: np.ndarray) -> Interval:
     return Interval(mean, mean - radius, mean + radius)
 
 
+def interquartile_mean(samples: np.ndarray, resamples: int = 10_000) -> Interval:
+    """The mean of the middle half of `samples` `[n]`, with a percentile bootstrap's interval.
+
+    Whole samples are trimmed, so below four this is the mean. One sample gives NaN bounds.
+    """
+    count = len(samples)
+
+    def middle(values: np.ndarray) -> np.ndarray:
+        return np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1)
+
+    if count < 2:
+        return Interval(float(middle(samples)), np.nan, np.nan)
+    # Fewer for thousands of samples, to bound the memory.
+    shape = min(resamples, max(1000, 10**7 // count)), count
+    low, high = np.quantile(middle(np.random.default_rng(0).choice(samples, shape)), [0.025, 0.975])
+    return Interval(float(middle(samples)), float(low), float(high))
+
+
 def pseudo_values(
     metrics: Callable[[Mapping[str, Any]], Mapping[str, Any]], totals: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:

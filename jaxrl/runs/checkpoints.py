@@ -1,5 +1,7 @@
 """Arrays on disk. This is the only module that knows Orbax."""
 
+import shutil
+import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -11,39 +13,64 @@ from orbax.checkpoint import v1 as orbax
 
 from jaxrl.core import trees
 from jaxrl.core.errors import UserError
-
-FORMAT = 1
+from jaxrl.runs import folder, hosts
 
 
 class DamagedError(UserError):
     """A checkpoint cannot be read."""
 
 
-def check_format(found: Any, path: Path) -> None:
-    if found != FORMAT:
-        raise UserError(
-            f"{path} has format {found}, and this jaxrl reads format {FORMAT}. Upgrade jaxrl."
-        )
-
-
 def save(path: Path, tree: Any, notes: dict[str, Any]) -> None:
-    """Write host arrays by name, with JSON `notes`. The folder appears whole or not at all."""
+    """Write arrays by name, with JSON `notes`. The folder appears whole or not at all.
+
+    With several processes, all must call this, and each writes its own shards.
+    """
     arrays = {name: leaf for name, leaf in trees.by_path(tree).items() if leaf.size}
-    orbax.save(path.resolve(), arrays, custom_metadata={"format": FORMAT, **notes}, overwrite=True)
+    notes = {"format": folder.FORMAT, **notes}
+    if not hosts.several():
+        notes["checksum"] = _checksum(arrays)
+    try:
+        orbax.save(path.resolve(), arrays, custom_metadata=notes, overwrite=True)
+    except (OSError, ValueError) as error:  # TensorStore raises ValueError for a full disk.
+        for draft in path.parent.glob(f"{path.name}.*"):
+            shutil.rmtree(draft, ignore_errors=True)
+        raise OSError(f"{path} could not be written ({_cause(error)})") from None
 
 
 def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The named arrays and the notes. They depend on neither the devices nor our classes."""
     try:
-        notes = orbax.metadata(path.resolve()).custom_metadata
-        arrays = orbax.load(path.resolve())
+        stored = orbax.metadata(path.resolve())
+        if not isinstance(notes := stored.custom_metadata, dict):
+            raise ValueError("it has no notes")
+        folder.check_format(notes.pop("format", None), path)
+        # Asked for as NumPy's, they are not put back on the devices that saved them.
+        wanted = {
+            name: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+            for name, leaf in stored.metadata.items()
+        }
+        arrays = orbax.load(path.resolve(), wanted)
+        if "checksum" in notes and notes.pop("checksum") != _checksum(arrays):
+            raise ValueError("its checksum is wrong")
+    except UserError:
+        raise
     except Exception as error:  # Orbax and TensorStore raise many types for a damaged folder.
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise DamagedError(f"{path} is damaged or incomplete ({cause}).") from None
-    if not isinstance(notes, dict):
-        raise DamagedError(f"{path} is damaged or incomplete (it has no notes).")
-    check_format(notes.pop("format", None), path)
+        raise DamagedError(f"{path} is damaged or incomplete ({_cause(error)}).") from None
     return arrays, notes
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> int:
+    """Orbax does not notice a changed bit within an array."""
+    value = 0
+    for name in sorted(arrays):
+        value = zlib.crc32(
+            np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data, value
+        )
+    return value
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
 
 
 def fill(example: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
@@ -63,17 +90,26 @@ def fill(example: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
     return jax.tree.map_with_path(stored, example)
 
 
-class Background(ThreadPoolExecutor):
-    """One write at a time, beside the training. A failure is raised by the next `wait`."""
+class Writer(ThreadPoolExecutor):
+    """Writes in order, beside the training, and calls `after` when each is done.
 
-    def __init__(self) -> None:
+    A failure cancels the writes behind it, and is raised by the next `wait`.
+    """
+
+    def __init__(self, after: Callable[[], None]) -> None:
         super().__init__(max_workers=1)
-        self._writing: Future[None] | None = None
+        self._after = after
+        self._last: Future[None] | None = None
 
     def start(self, write: Callable[[], None]) -> None:
-        self.wait()
-        self._writing = self.submit(write)
+        def in_turn(before: Future[None] | None) -> None:
+            if before is not None:
+                before.result()
+            write()
+            self._after()
+
+        self._last = self.submit(in_turn, self._last)
 
     def wait(self) -> None:
-        if self._writing is not None:
-            self._writing.result()
+        if self._last is not None:
+            self._last.result()

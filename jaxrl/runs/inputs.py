@@ -1,7 +1,7 @@
 """Reading a recipe's environment and dataset, and noticing later that they have changed."""
 
 import dataclasses
-import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.actions import MultiDiscrete
 from jaxrl.core.errors import UserError
-from jaxrl.runs import checkpoints, environments
-from jaxrl.runs.folder import RunFolder, write_whole
+from jaxrl.runs import environments, judging
+from jaxrl.runs.folder import RunFolder, read_record, write_record
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import Recipe
 from jaxrl.runs.stages import offline_stages
@@ -36,8 +36,7 @@ class Inputs:
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
 
     def record(self, folder: RunFolder) -> None:
-        record = {"format": checkpoints.FORMAT, "digests": self.digests}
-        write_whole(folder.inputs, json.dumps(record, indent=2) + "\n")
+        write_record(folder.inputs, {"digests": self.digests})
         for name, content in self.files.items():
             (folder.path / name).write_bytes(content)
         if self.fingerprints is not None:
@@ -45,14 +44,34 @@ class Inputs:
 
     def check_unchanged(self, folder: RunFolder) -> None:
         """Other data would split differently, and put training rows into the test."""
-        record = json.loads(folder.inputs.read_text(encoding="utf-8"))
-        checkpoints.check_format(record.get("format"), folder.inputs)
-        for key, digest in record["digests"].items():
+        for key, digest in read_record(folder.inputs)["digests"].items():
             if self.digests.get(key) != digest:
                 raise UserError(
                     f"The data at '{key}' in {folder.recipe} has changed since the run began. "
                     "Restore it, point that key at a copy of the original, or start a new run."
                 )
+
+
+def read_all(
+    recipes: Sequence[Recipe], folders: Sequence[RunFolder | None], env: Any
+) -> list[Inputs]:
+    """`read` and check for each trial. Those with the same sources share one problem."""
+    known: dict[str, Inputs] = {}
+    every = []
+    for recipe, folder in zip(recipes, folders, strict=True):
+        sources = repr((recipe.env, recipe.dataset, recipe.collect))
+        if sources not in known:
+            known[sources] = found = read(recipe, folder, env)
+            found.problem.policy_spec(recipe.network)
+            judging.check_names(found.problem, found.recipe.evaluation)
+            if recipe.run.episode_log and found.problem.simulator is None:
+                raise UserError("'run.episode_log' needs an environment to train in. Remove it.")
+        found = known[sources]
+        if folder is not None:
+            found.check_unchanged(folder)
+        adopted: Any = {"env": found.recipe.env, "evaluation": found.recipe.evaluation}
+        every.append(dataclasses.replace(found, recipe=dataclasses.replace(recipe, **adopted)))
+    return every
 
 
 def read(recipe: Recipe, folder: RunFolder | None = None, env: Any = None) -> Inputs:

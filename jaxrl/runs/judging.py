@@ -1,7 +1,7 @@
 """Validation and test scores of a run's policies."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jaxrl.evaluation.comparison import compare
 from jaxrl.evaluation.intervals import student_t
 from jaxrl.policies.policy import Policy
 from jaxrl.runs import normalised, stages
-from jaxrl.runs.checkpoints import FORMAT
+from jaxrl.runs.folder import FORMAT
 from jaxrl.runs.games import Field
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import EvaluationSettings
@@ -39,16 +39,39 @@ def check_names(problem: Problem, settings: EvaluationSettings) -> None:
             simulated.check_metric(name, problem.metric_names, where)
 
 
-def validation_merit(
-    problem: Problem, settings: EvaluationSettings, policy: Policy
-) -> tuple[float, ...]:
+class Validation(NamedTuple):
+    """`merit` ranks a policy, larger being better. `steps` were played to find it."""
+
+    merit: list[float]
+    scores: dict[str, float]
+    steps: int
+
+
+def validate(problem: Problem, settings: EvaluationSettings, policy: Policy) -> Validation:
     """Every candidate of every seed plays the same validation episodes."""
     if not problem.playable and problem.dataset is not None:
         data = problem.dataset.validation
-        return (imitation.score(policy, data.transitions, data.episode)["log_likelihood"].mean(),)
-    key = key_for(Stream.VALIDATION)
+        fit = float(
+            imitation.score(policy, data.transitions, data.episode)["log_likelihood"].mean()
+        )
+        return Validation([fit], {"log_likelihood": fit}, 0)
+    key, limits, before = (
+        key_for(Stream.VALIDATION),
+        problem.limits("validation"),
+        problem.played_steps,
+    )
     scores = problem.score("validation", policy, key, settings.validation_episodes)
-    return simulated.merit(scores, settings.select_by, problem.limits("validation"))
+    names = ["return", settings.select_by, *limits]
+    return Validation(
+        list(simulated.merit(scores, settings.select_by, limits)),
+        {name: float(simulated.worst_group(scores[name]).mean()) for name in names},
+        problem.played_steps - before,
+    )
+
+
+def failure(baselines: Sequence[simulated.Scores]) -> simulated.Scores:
+    """A seed that diverged is scored as the baseline that did worst on its episodes."""
+    return min(baselines, key=lambda scores: scores["return"].mean())
 
 
 def summarise(
@@ -63,9 +86,7 @@ def summarise(
         figures = _on_played_episodes(problem, settings, scored, seeds)
     if problem.field is not None and any(result.players for result in results.values()):
         figures["cross_play"] = _cross_play(problem.field, settings, scored)
-    reports = {
-        name: {**result.report, "best_seed": result.best_seed} for name, result in results.items()
-    }
+    reports = {name: result.summary() for name, result in results.items()}
     return {"format": FORMAT, "seeds": seeds, "stages": reports, **figures}
 
 
@@ -88,18 +109,22 @@ def _on_played_episodes(
 ) -> dict[str, Any]:
     reference = normalised.reference(problem)
     scores: dict[str, list[simulated.Scores]] = {}
-    for seed in seeds:
+    for row, seed in enumerate(seeds):
         key = key_for(Stream.TEST, seed)
         known: dict[str, simulated.Scores] = {}
         trained = {stage: result.policy(seed) for stage, result in results.items()}
         for name, actor in {**problem.baselines, **trained}.items():
             # A stage's last policy is often the selected one.
             digest = trees.digest(actor) if name in trained else str(id(actor))
-            if digest not in known:
+            if name in trained and results[name].failed[row]:
+                digest = "failure"
+                known[digest] = failure([known[str(id(b))] for b in problem.baselines.values()])
+            elif digest not in known:
                 known[digest] = problem.score("test", actor, key, settings.episodes)
             played = known[digest] | (reference.scores(known[digest]) if reference else {})
             scores.setdefault(name, []).append(played)
-    figures = compare(scores, list(results), problem.limits("test"))
+    failed = {name: result.failed for name, result in results.items()}
+    figures = compare(scores, failed, problem.limits("test"))
     shown = list(settings.show) or [f"win_rate_vs_{name}" for name in problem.rivals]
     figures = {"env": problem.env_name, **figures, "shown": shown}
     if reference is None:
@@ -142,7 +167,10 @@ def _on_logged_episodes(data: "Dataset", results: Mapping[str, StageResult]) -> 
         if estimate.get("reliable"):
             logged["return"] = estimate["logged"]
             rows[stage]["return"] = estimate["estimates"][estimate["recommended"]]
-        per_seed[stage] = {name: [own[name].mean() for own in scores.values()] for name in shown}
+        seeds = list(zip(scores.values(), result.failed, strict=True))
+        per_seed[stage] = {
+            name: [np.nan if dead else own[name].mean() for own, dead in seeds] for name in shown
+        }
     return {
         "results": rows,
         "estimate": estimate,

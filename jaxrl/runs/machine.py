@@ -7,6 +7,8 @@ from pathlib import Path
 import jax
 import jax.extend.backend
 
+from jaxrl.core.errors import UserError
+
 log = logging.getLogger("jaxrl")
 
 CACHE_BYTES = 2**31
@@ -20,6 +22,23 @@ def setup() -> None:
     """
     _use_every_core()
     _cache_compilations()
+
+
+def join(coordinator: str | None, processes: int | None, process: int | None) -> None:
+    """Join the other hosts of a run. JAX finds what is None from Slurm, MPI or the TPU."""
+    if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
+        raise UserError(f"--coordinator is '{coordinator}'. Give it as HOST:PORT.")
+    # By default the coordinator would listen on every interface.
+    local = coordinator is not None and coordinator.startswith(("localhost:", "127."))
+    try:
+        jax.distributed.initialize(
+            coordinator, processes, process, coordinator_bind_address=coordinator if local else None
+        )
+    except ValueError as error:
+        raise UserError(
+            f"The other hosts cannot be joined: {error} Outside Slurm, MPI and TPU slices, give "
+            "--coordinator HOST:PORT, --processes N and --process I."
+        ) from None
 
 
 def _use_every_core() -> None:

@@ -1,4 +1,4 @@
-"""One seed's functions, compiled for many seeds over the devices there are."""
+"""One member's functions, compiled for many members over the devices there are."""
 
 import dataclasses
 import functools
@@ -8,86 +8,133 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core import trees
 from jaxrl.core.pairing import PAIR
+from jaxrl.core.sharding import LANES
+from jaxrl.runs import hosts
 
 SEEDS = "jaxrl_seeds"
 # These apply to our programs alone. A processor without such wide vectors ignores the first. The
 # second compiles in a quarter less time, to code that is as fast.
 CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 
+# Arrays on the devices, as one pytree for each launch of a program.
+Rounds = list[Any]
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal parts, of up to `most`, that cover `count`."""
+    return -(-count // -(-count // most))
+
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """Seeds are dealt out over the mesh's first axis and vmapped within a device.
+    """Members are dealt out over the mesh's first axis, and vmapped `width` to a device.
 
-    If they do not divide evenly, copies of the last seed fill the gap; `fetch` drops them.
+    Members beyond that take further rounds of the same program. If they do not divide evenly,
+    copies of the last member fill the gap; `fetch` drops them.
     """
 
     mesh: Mesh
-    seeds: int
+    width: int
 
     @classmethod
-    def plan(cls, seeds: int, *, uses_pairs: bool) -> "Placement":
-        devices = jax.local_devices()
-        per_device = -(-seeds // len(devices))
-        shards = -(-seeds // per_device)
-        paired = uses_pairs and devices[0].platform == "cpu" and 2 * seeds <= len(devices)
+    def of_members(cls, members: int, width: int | None = None, *, paired: bool) -> "Placement":
+        """With no `width`, all go in one round. `paired` gives each member two devices."""
+        devices = jax.devices()
+        width = width or -(-members // len(devices))
+        shards = even_share(-(-members // width), len(devices) // (1 + paired))
+        if hosts.several():  # Each process must take part in every program.
+            shards = len(devices) // (1 + paired)
         grid = np.array(devices[: shards * (1 + paired)]).reshape(shards, -1)
-        return cls(Mesh(grid, (SEEDS, PAIR)), seeds)
+        return cls(Mesh(grid, (SEEDS, PAIR)), width)
+
+    @classmethod
+    def of_lanes(cls, width: int) -> "Placement":
+        """Every member on every device, with its lanes and minibatches split among them."""
+        return cls(Mesh(np.array([jax.devices()]), (SEEDS, LANES)), width)
 
     @property
-    def per_device(self) -> int:
-        return -(-self.seeds // self.mesh.shape[SEEDS])
+    def round_size(self) -> int:
+        return self.width * self.mesh.shape[SEEDS]
 
     def share(self, tree: Any) -> Any:
-        """Put on every device what all seeds have in common."""
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+        """Put on every device what all members have in common."""
+        return self._put(tree, PartitionSpec())
 
-    def deal(self, tree: Any) -> Any:
-        """Spread host arrays `[seeds, ...]` over the devices."""
-        rows = np.minimum(np.arange(self.per_device * self.mesh.shape[SEEDS]), self.seeds - 1)
-        return jax.device_put(
-            trees.take(tree, rows), NamedSharding(self.mesh, PartitionSpec(SEEDS))
-        )
+    def deal(self, tree: Any) -> Rounds:
+        """Spread host arrays `[members, ...]` over the devices."""
+        members, size = trees.length(tree), self.round_size
+        rows = np.minimum(np.arange(-(-members // size) * size), members - 1).reshape(-1, size)
+        return [self._put(trees.take(tree, own), PartitionSpec(SEEDS)) for own in rows]
 
-    def fetch(self, tree: Any) -> Any:
-        """Copy to host arrays `[seeds, ...]`, which stay valid when the originals are donated."""
-        return jax.tree.map(lambda leaf: np.array(leaf[: self.seeds]), jax.device_get(tree))
+    def fetch(self, rounds: Rounds, members: int) -> Any:
+        """Copy to host arrays `[members, ...]`, which stay valid when the originals are donated."""
+        if hosts.several():
+            whole = functools.partial(multihost_utils.process_allgather, tiled=True)
+            rounds = jax.tree.map(
+                lambda x: whole(x) if x.size else np.zeros(x.shape, x.dtype), rounds
+            )
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:members], *jax.device_get(rounds))
+
+    def snapshot(self, rounds: Rounds, members: int) -> Any:
+        """`fetch` for a checkpoint. With several processes, each keeps only its own shards."""
+        if not hosts.several():
+            return self.fetch(rounds, members)
+        even = members % self.mesh.shape[SEEDS] == 0
+        sharding = NamedSharding(self.mesh, PartitionSpec(SEEDS if even else None))
+        return jax.jit(_joined, static_argnums=1, out_shardings=sharding)(rounds, members)
+
+    def _put(self, tree: Any, spec: PartitionSpec) -> Any:
+        if hosts.several():  # Every process has the same values, and supplies its own shards.
+            tree = jax.device_get(tree)
+        return jax.device_put(tree, NamedSharding(self.mesh, spec))
 
     @functools.cache  # noqa: B019 - placements are few, and equal ones must share a jit cache
-    def over_seeds(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
-        """Jit `function(shared, own)` for one seed, as one for `share`d and `deal`t arguments."""
+    def over_members(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
+        """Jit `function(shared, own)` for one member, as one for `share`d arguments and a round."""
 
-        def for_one_seed(shared: Any, own: Any) -> Any:
+        def for_one(shared: Any, own: Any) -> Any:
             return _hide_empty(function(_restore_empty(shared), _restore_empty(own)))
 
-        @jax.shard_map(
-            mesh=self.mesh,
-            in_specs=(PartitionSpec(), PartitionSpec(SEEDS)),
-            out_specs=PartitionSpec(SEEDS),
-            check_vma=False,
-        )
         def on_each_device(shared: Any, own: Any) -> Any:
-            if self.per_device > 1:
-                return jax.vmap(for_one_seed, (None, 0))(shared, own)
+            if self.width > 1:
+                return jax.vmap(for_one, (None, 0))(shared, own)
             # A batch axis of 1 would still turn every branch into a select.
-            alone = for_one_seed(shared, jax.tree.map(lambda x: x.reshape(x.shape[1:]), own))
+            alone = for_one(shared, jax.tree.map(lambda x: x.reshape(x.shape[1:]), own))
             return jax.tree.map(lambda x: x.reshape(1, *x.shape), alone)
+
+        dealt = PartitionSpec(SEEDS)
 
         @functools.wraps(function)
         def on_all_devices(shared: Any, own: Any) -> Any:
-            results = on_each_device(_hide_empty(shared), _hide_empty(own, batch_axes=1))
-            return _restore_empty(results, batch=(trees.length(own),))
+            arguments = _hide_empty(shared), _hide_empty(own, batch_axes=1)
+            if LANES in self.mesh.shape:
+                with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                    results = on_each_device(*arguments)
+                results = jax.lax.with_sharding_constraint(results, NamedSharding(self.mesh, dealt))
+            else:
+                specs: Any = {"in_specs": (PartitionSpec(), dealt), "out_specs": dealt}
+                mapped = jax.shard_map(on_each_device, mesh=self.mesh, check_vma=False, **specs)
+                results = mapped(*arguments)
+            return _restore_empty(results, batch=(self.round_size,))
 
-        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
         return jax.jit(
             on_all_devices,
             donate_argnums=1 if donate else (),
-            compiler_options=CPU_OPTIONS if on_cpu else None,
+            compiler_options=CPU_OPTIONS if on_cpu() else None,
         )
+
+
+def _joined(rounds: Rounds, members: int) -> Any:
+    return jax.tree.map(lambda *parts: jnp.copy(jnp.concatenate(parts)[:members]), *rounds)
 
 
 @jax.tree_util.register_static

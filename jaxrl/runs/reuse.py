@@ -1,12 +1,10 @@
 """`run.reuse`: take an earlier run's clone and critics, if this run would only fit them again."""
 
 import dataclasses
-import json
 from typing import Any
 
 from jaxrl.core.errors import UserError
-from jaxrl.runs import checkpoints
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.folder import RunFolder, read_record
 from jaxrl.runs.inputs import Inputs
 from jaxrl.runs.recipe import Recipe, resolve
 from jaxrl.runs.saved import StageResult
@@ -18,18 +16,11 @@ INTERFACE = ("observations", "actions", "masked", "columns")
 
 @dataclasses.dataclass(frozen=True)
 class Reused:
-    """Finished stages, their lines of the metrics file, and a note for the user."""
+    """Finished stages, the folder that has their lines of metrics, and a note for the user."""
 
     results: dict[str, StageResult] = dataclasses.field(default_factory=dict)
-    metrics: bytes = b""
+    folder: RunFolder | None = None
     description: str = ""
-
-    def record(self, folder: RunFolder) -> None:
-        """Copy them, so that the new run does not need the old folder."""
-        for name, result in self.results.items():
-            result.save(folder.policies(name))
-        if self.metrics:
-            folder.metrics.write_bytes(self.metrics)
 
 
 def find(inputs: Inputs) -> Reused:
@@ -47,9 +38,7 @@ def find(inputs: Inputs) -> Reused:
         offline_stages(r.stages) and next(iter(r.stages)) == "bc" for r in (recipe, earlier)
     ):
         raise refusal('both runs must start with the stages "bc" and "critics"')
-    record = json.loads(folder.inputs.read_text(encoding="utf-8"))
-    checkpoints.check_format(record.get("format"), folder.inputs)
-    if record["digests"]["dataset.path"] != inputs.digests["dataset.path"]:
+    if read_record(folder.inputs)["digests"]["dataset.path"] != inputs.digests["dataset.path"]:
         raise refusal("it was trained on other data, or on another split of it")
     results: dict[str, StageResult] = {}
     note = ""
@@ -68,9 +57,7 @@ def find(inputs: Inputs) -> Reused:
             raise refusal("its policy has other features, masks or action bounds")
         report = result.report | {"reused_from": str(folder.path)}
         results[name] = dataclasses.replace(result, report=report)
-    with folder.metrics.open("rb") as file:
-        metrics = file.read(next(reversed(results.values())).metrics_size)
-    return Reused(results, metrics, f"Reusing {' and '.join(results)} from {folder.path}.{note}")
+    return Reused(results, folder, f"Reusing {' and '.join(results)} from {folder.path}.{note}")
 
 
 def _settings(recipe: Recipe, stage: str) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """The policies that a finished stage leaves behind, one for each seed."""
 
 import dataclasses
+import functools
 import logging
+import operator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,32 +29,78 @@ class StageResult:
     """A stage's selected policies as host arrays `[seeds, ...]`, and how it came by them.
 
     Attributes:
-        best_seed: The seed whose policy did best on validation.
-        report: The stage's entry in the summary.
+        merits: Each policy's rank on validation, larger being better. Empty if it has none.
+        diverged: The update at which each seed turned non-finite; 0 if in an earlier stage.
+        report: For the summary. Its lists have an entry for each seed.
         metrics_size: How far the metrics file had got when the stage ended.
+        failure: Describes the first divergence, if there was one.
         extras: The learner's further arrays `[seeds, ...]`, named as by `trees.by_path`.
         players: A game's other policies `[seeds, ...]`, named as in `Learner.extras`.
     """
 
     policies: Policy
     seeds: list[int]
-    best_seed: int
+    merits: list[list[float]]
+    diverged: list[int | None]
     report: dict[str, Any]
     metrics_size: int
+    failure: str = ""
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)
     players: dict[str, Policy] = dataclasses.field(default_factory=dict)
+
+    @property
+    def failed(self) -> list[bool]:
+        return [update is not None for update in self.diverged]
+
+    @property
+    def best_seed(self) -> int:
+        """The one whose policy did best on validation."""
+        return self.seeds[self.merits.index(max(self.merits))]
+
+    def summary(self) -> dict[str, Any]:
+        totals = {name: sum(self.report[name]) for name in ("steps", "selection_steps")}
+        pairs = zip(self.seeds, self.diverged, strict=True)
+        diverged = {str(seed): update for seed, update in pairs if update is not None}
+        return self.report | totals | {"best_seed": self.best_seed, "diverged": diverged}
 
     def with_extras(self, extras: dict[str, Any]) -> "StageResult":
         """Take in `Learner.extras`. A learner's own estimate of its gain ranks the seeds."""
         report = {name: values.tolist() for name, values in extras.pop("report", {}).items()}
-        gains = report.get("estimated_gain")
+        merits = self.merits
+        if gains := report.get("estimated_gain"):
+            merits = [[] if dead else [gain] for gain, dead in zip(gains, self.failed, strict=True)]
         return dataclasses.replace(
             self,
-            best_seed=self.best_seed if gains is None else self.seeds[np.argmax(gains)],
+            merits=merits,
             report=self.report | report,
             players=extras.pop("players", {}),
             extras=trees.by_path(extras),
         )
+
+    def take(self, rows: Any) -> "StageResult":
+        """Those seeds, by position."""
+        return StageResult.joined([(self, rows)])
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple["StageResult", Any]]) -> "StageResult":
+        """Some rows of each of several results, as one."""
+
+        def field(get: Any) -> Any:
+            if isinstance(first := get(parts[0][0]), list):
+                return [get(part)[row] for part, rows in parts for row in rows]
+            if first is None or isinstance(first, int | float | str):
+                return first
+            taken = [trees.take(get(part), np.asarray(rows)) for part, rows in parts]
+            return jax.tree.map(lambda *arrays: np.concatenate(arrays), *taken)
+
+        def reported(name: str, part: StageResult) -> Any:
+            return part.report[name]
+
+        report = {name: field(functools.partial(reported, name)) for name in parts[0][0].report}
+        for name, over in (("steps_per_second", np.mean), ("compile_seconds", np.sum)):
+            report[name] = float(over([part.report[name] for part, _ in parts]))
+        names = [own.name for own in dataclasses.fields(cls) if own.name != "report"]
+        return cls(report=report, **{name: field(operator.attrgetter(name)) for name in names})
 
     def last(self) -> "StageResult | None":
         """The policies of the last update, if the learner kept them beside the selected ones."""
@@ -138,6 +187,9 @@ def load(
             log.warning("Using the %s policy of seed %d, the best on validation.", stage, seed)
     if seed not in result.seeds:
         raise UserError(f"{path} has seeds {result.seeds[0]} to {result.seeds[-1]}, not {seed}.")
+    if result.failed[result.seeds.index(seed)]:
+        other = "Choose another seed" if not all(result.failed) else "So did every other"
+        raise UserError(f"Seed {seed} of {path} diverged, and has no {stage} policy. {other}.")
     if role is not None and role not in result.players:
         hint = suggest(role, result.players) if result.players else "It trained only one."
         raise UserError(f"The {stage} stage of {path} has no further role '{role}'. {hint}")

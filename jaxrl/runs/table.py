@@ -9,6 +9,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from jaxrl.runs.sweeps import shown
+
+MAX_RANKED = 20
 MISSING = {"mean": None, "low": None, "high": None}
 
 
@@ -59,7 +62,50 @@ def render(summary: Mapping[str, Any]) -> Group:
             cells.append(f"{within} of {seeds}" if seeds > 1 else "yes" if within else "no")
         table.add_row(*map(Text, cells), style="bold" if name in summary["stages"] else None)
     notes = ["", *_notes(summary, digits["return"] + 1), *_offline_notes(summary)]
-    return Group(table, Text("\n".join(notes)), *_cross_play(summary.get("cross_play")))
+    notes += _failures(summary)
+    return Group(
+        *_ranking(summary), table, Text("\n".join(notes)), *_cross_play(summary.get("cross_play"))
+    )
+
+
+def _ranking(summary: Mapping[str, Any]) -> list[Any]:
+    if (sweep := summary.get("sweep")) is None:
+        return []
+    rows, seeds = sweep["ranking"], len(summary["seeds"])
+    digits = _digits([row["score"] for row in rows])
+    optional = {
+        "limits\nmet": [("no" if row["excess"] else "yes") for row in rows if summary["limits"]],
+        "diverged": [f"{row['diverged']} of {seeds}" if row["diverged"] else "" for row in rows],
+    }
+    columns = {
+        "trial": [str(row["trial"]) for row in rows],
+        **{key: [shown(row["values"][key]) for row in rows] for key in rows[0]["values"]},
+        sweep["metric"]: [_interval(row["score"], digits) for row in rows],
+        **{header: cells for header, cells in optional.items() if any(cells)},
+    }
+    table = Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in columns:
+        table.add_column(Text(header), justify="right", overflow="fold")
+    for place, cells in enumerate(list(zip(*columns.values(), strict=True))[:MAX_RANKED]):
+        table.add_row(*map(Text, cells), style=None if place else "bold")
+    notes = [f"Ranked on {sweep['ranked_on']}."]
+    if seeds > 1:
+        notes.append(f"Interquartile means of {seeds} seeds, with 95% bootstrap intervals.")
+    if len(rows) > MAX_RANKED:
+        notes.append(f"summary.json has the other {len(rows) - MAX_RANKED} trials.")
+    notes.append(
+        f"\nThe winner, trial {sweep['winner']}, on test episodes that took no part in that:\n"
+    )
+    return [table, Text("\n" + "\n".join(notes))]
+
+
+def _failures(summary: Mapping[str, Any]) -> list[str]:
+    stage, report = list(summary["stages"].items())[-1]
+    if not (seeds := list(report["diverged"])):
+        return []
+    which = ", ".join(seeds[:10]) + (", ..." if len(seeds) > 10 else "")
+    scored = "" if "estimate" in summary else " Each is scored as the worst baseline."
+    return [f"{len(seeds)} of {len(summary['seeds'])} seeds of {stage} diverged ({which}).{scored}"]
 
 
 def _cross_play(played: Mapping[str, Any] | None) -> list[Any]:

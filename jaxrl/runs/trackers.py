@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import importlib
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Annotated, Any, Protocol
 
 import pydantic
 
-from jaxrl.core import trees
+from jaxrl.core import imports, trees
 from jaxrl.core.settings import Settings
 
 log = logging.getLogger("jaxrl")
@@ -44,7 +43,7 @@ class WeightsAndBiases:
     """The client reads its key, its entity and `WANDB_MODE` from the environment, as usual."""
 
     def __init__(self, project: str, folder: Path, name: str, config: Mapping[str, Any]) -> None:
-        wandb = importlib.import_module("wandb")
+        wandb = imports.extra("wandb", "wandb")
         # Only the figures and the settings are sent: no code, console output or git state.
         private = wandb.Settings(console="off", disable_git=True, save_code=False, quiet=True)
         # W&B cannot resume offline, so each sitting is a run of its own, in one group.
@@ -74,7 +73,7 @@ class WeightsAndBiases:
 
 class TensorBoard:
     def __init__(self, folder: Path) -> None:
-        tensorboard = importlib.import_module("tensorboardX")
+        tensorboard = imports.extra("tensorboardX", "tensorboard")
         self._writer = tensorboard.SummaryWriter(str(folder / "tensorboard"), flush_secs=10)
 
     def log(self, section: str, step: int, figures: Figures) -> None:
@@ -127,7 +126,7 @@ def opened(
         name: What the dashboard calls the run.
         config: The settings to show beside it.
     """
-    makers: list[functools.partial[Tracker]] = []
+    makers: list[functools.partial[Any]] = []
     if project := settings.wandb_project:
         makers.append(functools.partial(WeightsAndBiases, project, folder, name, config))
     if settings.tensorboard:

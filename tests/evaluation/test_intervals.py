@@ -48,7 +48,7 @@ def test_intervals_cover_the_truth_and_equals_rarely_beat_each_other(seeds):
         skill = rng.normal(0, 1, (seeds, 1)) if seeds > 1 else 0
         returns = {"rule": luck, "ppo": luck + skill + rng.normal(size=luck.shape)}
         scores = {name: [{"return": row} for row in rows] for name, rows in returns.items()}
-        summary = compare(scores, ["ppo"], {})
+        summary = compare(scores, {"ppo": []}, {})
         hits.append(covers(summary["results"]["ppo"]["return"], 5))
         gain_hits.append(covers(summary["gains"]["ppo"]["rule"], 0))
         wins.append(summary["gains"]["ppo"]["rule"]["beats"])
@@ -59,7 +59,9 @@ def test_intervals_cover_the_truth_and_equals_rarely_beat_each_other(seeds):
 
 def test_pairing_reveals_a_gain_that_the_separate_intervals_hide():
     luck = np.random.default_rng(0).normal(0, 10, 50)
-    summary = compare({"rule": [{"return": luck}], "ppo": [{"return": luck + 0.1}]}, ["ppo"], {})
+    summary = compare(
+        {"rule": [{"return": luck}], "ppo": [{"return": luck + 0.1}]}, {"ppo": []}, {}
+    )
     assert summary["gains"]["ppo"]["rule"]["beats"]
     assert covers(summary["results"]["ppo"]["return"], luck.mean())
 

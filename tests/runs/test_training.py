@@ -11,8 +11,9 @@ import pytest
 from interruptions import assert_same_run, final_state, interrupt_at
 
 import jaxrl
-from jaxrl.runs import checkpoints, loop, programs
+from jaxrl.runs import loop, programs
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.judging import Validation
 from jaxrl.runs.saved import StageResult
 
 RECIPE = {
@@ -64,7 +65,7 @@ def test_the_run_folder(run):
     assert {"steps_per_second", "compile_seconds"} <= set(run.summary["stages"]["bc"])
     assert (run.path / "curves.png").read_bytes().startswith(b"\x89PNG")
     lines = RunFolder.open(run.path).read_metrics()
-    assert [line["update"] for line in lines] == [1, 2, *range(4, 41, 4)]
+    assert [line["update"] for line in lines] == [1, 2, *sorted([*range(4, 41, 4), 13, 22, 31])]
     assert lines[2]["length"] == 5 and lines[2]["episodes"] == 128
 
 
@@ -102,8 +103,8 @@ def test_load_says_which_seed_it_took(three_seeds, caplog):
 def test_the_best_policy_on_validation_is_kept(tmp_path, monkeypatch):
     merits, seen = iter([1, 3, 2, 0]), []
     monkeypatch.setattr(
-        "jaxrl.runs.judging.validation_merit",
-        lambda *arguments: seen.append(arguments[-1]) or (next(merits),),
+        "jaxrl.runs.judging.validate",
+        lambda *arguments: seen.append(arguments[-1]) or Validation([next(merits)], {}, 0),
     )
     run = train(tmp_path)
     assert run.summary["stages"]["ppo"]["selected_updates"] == [22]
@@ -119,7 +120,7 @@ def test_a_longer_run_with_other_rates_compiles_nothing_and_logs_no_more(run, tm
     with jax.log_compiles():
         longer = train(tmp_path, ppo__total_steps=64_000, ppo__learning_rate=0.01)
     assert "Compiling" not in caplog.text
-    assert len(RunFolder.open(longer.path).read_metrics()) == 12
+    assert len(RunFolder.open(longer.path).read_metrics()) == 2 + 10 + 3
 
 
 @pytest.mark.parametrize(("stage", "update"), [("bc", 1), ("bc", 2), ("ppo", 23), ("ppo", 40)])
@@ -221,7 +222,7 @@ def test_a_refused_run_leaves_no_folder(tmp_path, overrides, message, monkeypatc
 def test_a_newer_format_is_refused_by_name(run, tmp_path, monkeypatch):
     result = StageResult.load(run.path / "policies" / "ppo")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", 2)
+        patch.setattr("jaxrl.runs.folder.FORMAT", 2)
         result.save(tmp_path / "future")
     with pytest.raises(jaxrl.UserError, match="has format 2"):
         StageResult.load(tmp_path / "future")
