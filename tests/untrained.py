@@ -30,5 +30,6 @@ def save_run(path, policy, digests=None, **tables):
     folder.recipe.write_text(tomli_w.dumps({"stages": ["bc"], **tables}))
     folder.inputs.write_text(json.dumps({"format": 1, "digests": digests or {}}))
     seeds = jax.tree.map(lambda leaf: np.asarray(leaf)[None], policy)
-    StageResult(seeds, [0], 0, {}, 0).save(folder.policies("bc"))
+    report = {"steps": [0], "selection_steps": [0]}
+    StageResult(seeds, [0], [[]], [None], report, 0).save(folder.policies("bc"))
     return path

@@ -48,6 +48,9 @@ def script() -> int:
     # collector walks them again and again, and once more at exit.
     gc.set_threshold(200_000, 10, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Orbax gives the root logger a handler that would prefix our warnings.
+    logging.getLogger("jaxrl").addHandler(logging.StreamHandler())
+    logging.getLogger("jaxrl").propagate = False
     status = main()
     gc.freeze()
     return status

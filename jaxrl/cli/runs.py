@@ -113,7 +113,8 @@ def _list(options: argparse.Namespace) -> None:
     for names in (sorted(registry.registered()), registry.gymnax_names()):
         lines = textwrap.wrap(", ".join(names), 78, break_on_hyphens=False)
         print(*(f"  {line}" for line in lines), sep="\n")
-    print("\nTo score or collect in any of Gymnasium's, name it as in gymnasium:Hopper-v5.")
+    print("\nName one of your own as my_file:MyEnv, and a Pgx game as in pgx:tic_tac_toe.")
+    print("To score or collect in any of Gymnasium's, name it as in gymnasium:Hopper-v5.")
 
 
 def _training(options: argparse.Namespace) -> Any:

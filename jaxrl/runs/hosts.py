@@ -58,6 +58,7 @@ def _everywhere(work: Callable[[], Any]) -> list[Any]:
     """A process that stopped alone would leave the others waiting for it."""
     if not several():
         return [work()]
+    outcome: tuple[Any, str | None]
     try:
         outcome = work(), None
     except (UserError, OSError) as error:

@@ -114,21 +114,22 @@ def _cross_play(played: Mapping[str, Any] | None) -> list[Any]:
     (role, rows), (other, columns) = [list(played["ratings"].items())[at] for at in (0, -1)]
     if alike := role == other:
         cells, what = played["score"], "the row's score (a win is 1, a draw a half)"
-        headers = [str(number + 1) for number in range(len(columns))]
+        headers = ["rating", *(str(number + 1) for number in range(len(columns)))]
     else:
         cells, what = played["return"], f"the return of the {role} (rows) against each {other}"
-        headers = [f"{name}\n({rating:.0f})" for name, rating in columns.items()]
+        headers = list(columns)
     digits = 2 if alike else _digits([cell for row in cells.values() for cell in row.values()])
-    table = Table("", box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for header in ["rating", *headers]:
+    table = Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column(no_wrap=True)
+    for header in headers:
         table.add_column(Text(header), justify="right", overflow="fold")
     for number, (name, rating) in enumerate(rows.items()):
         means = [
             _number(cells[name][c]["mean"], digits) if c in cells[name] else "" for c in columns
         ]
-        table.add_row(
-            *map(Text, [f"{number + 1} {name}" if alike else name, f"{rating:.0f}", *means])
-        )
+        # Unlike roles need not play for the same stake, so one scale would not rate them.
+        first = [f"{number + 1} {name}", f"{rating:.0f}"] if alike else [name]
+        table.add_row(*map(Text, [*first, *means]))
     title = f"Cross-play of seed {played['seed']}, {played['episodes']:,} games a match: {what}."
     return [Text(f"\n{title}"), table]
 
