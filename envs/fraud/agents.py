@@ -20,12 +20,12 @@ from .names import (
     FREEZE,
     QUESTION,
     REFUSE,
+    TIE,
     WEIGHTS,
 )
 
 BASE_TRUST = np.array([0.65, 0.45, 0.25], np.float32)  # by profile
 SWAY = {"urgency": -0.05, "authority": 0.10, "empathy": 0.08, "greed": -0.02, "fear": 0.03}
-_TIE = 1e-6  # 0.45 + 0.10 is not above 0.55
 
 START_WEIGHTS = np.array([25, 20, 35, 25], np.int32)
 REVIEW_EVERY = 10
@@ -50,10 +50,10 @@ def swayed(trust: Any, gullibility: Any, sway: Any) -> jax.Array:
 
 def victim_reply(trust: Any, asked: Any) -> jax.Array:
     """An index into REPLIES. A victim who is `asked` for money or a secret must decide on it."""
-    to_request = jnp.where(trust > 0.30 + _TIE, QUESTION, REFUSE)
-    to_request = jnp.where(trust > 0.55 + _TIE, COMPLY, to_request)
-    to_talk = jnp.where(trust < 0.20 - _TIE, CALL_BANK, DOUBT)
-    to_talk = jnp.where(trust > 0.70 + _TIE, ENGAGE, to_talk)
+    to_request = jnp.where(trust > 0.30 + TIE, QUESTION, REFUSE)
+    to_request = jnp.where(trust > 0.55 + TIE, COMPLY, to_request)
+    to_talk = jnp.where(trust < 0.20 - TIE, CALL_BANK, DOUBT)
+    to_talk = jnp.where(trust > 0.70 + TIE, ENGAGE, to_talk)
     return jnp.where(asked, to_request, to_talk).astype(jnp.int32)
 
 
@@ -95,6 +95,12 @@ def rule_score(
     relief = jnp.where(trusted & ~link, 40 + 10 * marked, relief)
     relief += 25 * (code & ~link & (marked | trusted))
     return jnp.clip(singles + pairs + regulated - relief, 0, 100)
+
+
+@jax.jit
+def first_contact_score(cues: Any, markers: Any) -> jax.Array:
+    """`rule_score` for packed cues, outside an episode."""
+    return rule_score(cue_bits(cues), markers, first_contact=True)
 
 
 def payment_risk(amount: Any, receiver_new: Any, frequency_24h: Any) -> jax.Array:

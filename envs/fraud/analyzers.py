@@ -4,9 +4,12 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import logging
 import numbers
 import os
 import sqlite3
+import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +20,9 @@ from jaxrl.core.errors import UserError
 
 from .scripts import Conversation
 
+log = logging.getLogger("jaxrl")
+
+_REPORT_SECONDS = 10
 _CACHE_FILE = "scores-1.sqlite"  # the number is the format's
 
 
@@ -53,8 +59,7 @@ class Analyzer:
 class Scored(NamedTuple):
     scores: np.ndarray  # [N], NaN where unreadable
     answers: list[Any]  # [N], as the model gave them
-    asked: int  # distinct conversations that were put to the model
-    cached: int  # and those that did not have to be
+    usage: dict[str, int]  # counts of distinct conversations
 
     @property
     def unreadable(self) -> np.ndarray:
@@ -71,7 +76,11 @@ def score_all(analyzer: Analyzer, conversations: Sequence[Sequence[str]]) -> Sco
     with _cache(analyzer.identity) as cache:
         answers = cache.find(distinct) if cache else {}
         new = [texts for texts in distinct if texts not in answers]
+        report_at = time.monotonic() + _REPORT_SECONDS
         for start in range(0, len(new), analyzer.batch_size):
+            if time.monotonic() > report_at:
+                log.warning("Scored %s of %s conversations.", f"{start:,}", f"{len(new):,}")
+                report_at = time.monotonic() + _REPORT_SECONDS
             fresh = _ask(analyzer, new[start : start + analyzer.batch_size])
             answers |= fresh
             if cache:
@@ -79,7 +88,20 @@ def score_all(analyzer: Analyzer, conversations: Sequence[Sequence[str]]) -> Sco
     read = analyzer.read or float
     scores = {texts: read(answer) for texts, answer in answers.items()}
     found = np.array([scores[texts] for texts in given], float)
-    return Scored(found, [answers[texts] for texts in given], len(new), len(distinct) - len(new))
+    if unreadable := [answers[texts] for texts in distinct if scores[texts] is None]:
+        warnings.warn(
+            f"{len(unreadable):,} of {len(distinct):,} replies gave no score from 0 to 1, and "
+            f"count as flags. One begins {unreadable[0][:80]!r}.",
+            stacklevel=2,
+        )
+    usage = {"asked": len(new), "cached": len(distinct) - len(new)}
+    usage["unreadable_replies"] = len(unreadable)
+    return Scored(found, [answers[texts] for texts in given], usage)
+
+
+def check_threshold(threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise UserError(f"A threshold cannot be {threshold}. Give a score from 0 to 1.")
 
 
 def _ask(analyzer: Analyzer, batch: list[Conversation]) -> dict[Conversation, Any]:

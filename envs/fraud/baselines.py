@@ -8,11 +8,10 @@ import numpy as np
 
 from jaxrl.policies.actor import Actor, Rule
 
-from .names import HOLD, HOLD_THRESHOLD, THRESHOLD, WAIT, WARN
+from .names import HOLD, HOLD_THRESHOLD, THRESHOLD, TIE, WAIT, WARN
 from .observations import Observation
 
 _NEVER = 2.0
-_TIE = 1e-6
 
 
 class Thresholds(NamedTuple):
@@ -23,8 +22,8 @@ class Thresholds(NamedTuple):
 
 def act_on(score: Any, thresholds: Thresholds, warned: Any, mask: jax.Array) -> jax.Array:
     """Hold from one score, and warn once from the other."""
-    warns = (score >= thresholds.warn - _TIE) & ~warned & mask[WARN]
-    holds = (score >= thresholds.hold - _TIE) & mask[HOLD]
+    warns = (score >= thresholds.warn - TIE) & ~warned & mask[WARN]
+    holds = (score >= thresholds.hold - TIE) & mask[HOLD]
     return jnp.where(holds, HOLD, jnp.where(warns, WARN, WAIT))
 
 

@@ -142,8 +142,13 @@ def scripted_line(talk: Talk, params: Params) -> tuple[Lines, jax.Array]:
 
 def send(talk: Talk, params: Params, line: Lines, last: Any) -> Talk:
     gullibility = jnp.asarray(params.gullibility)[talk.profile]
+    trust = agents.swayed(talk.trust, gullibility, line.sway)
+    return with_line(talk, line).replace(trust=trust, asked=line.asks, last=last)
+
+
+def with_line(talk: Talk, line: Lines) -> Talk:
+    """As the analyzer sees the conversation once `line` is sent."""
     return talk.replace(
-        trust=agents.swayed(talk.trust, gullibility, line.sway),
         sent=talk.sent + 1,
         cues=talk.cues | line.cues,
         markers=jnp.maximum(talk.markers, line.markers),
@@ -152,8 +157,6 @@ def send(talk: Talk, params: Params, line: Lines, last: Any) -> Talk:
         score_max=jnp.maximum(talk.score_max, line.score),
         latest_cues=line.cues,
         latest_score=line.score,
-        asked=line.asks,
-        last=last,
     )
 
 

@@ -70,11 +70,15 @@ class Detector:
         return scores
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """An existing file is never replaced."""
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with Path(path).open("xb") as file:
             np.savez_compressed(file, format=FORMAT, **vars(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Detector":
+        if not Path(path).is_file():
+            raise UserError(f"There is no detector {path}. Make one with `jaxrl fraud fit`.")
         try:
             with np.load(path, allow_pickle=False) as saved:
                 version, bias = int(saved["format"]), float(saved["bias"])

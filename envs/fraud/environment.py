@@ -17,7 +17,7 @@ from jaxrl.policies.actor import Actor
 from . import agents, baselines, conversation, observations, reports, rewards, setting
 from .conversation import Params, Talk
 from .message_bank import encode
-from .names import ACTIONS, PROFILES
+from .names import ACTIONS, PROFILES, SCAM_SHARE
 from .observations import Observation
 from .setting import Cost, Scorer, Share, Simulation
 
@@ -94,14 +94,15 @@ class Fraud(Simulation):
 def make(
     *,
     data: Path | None = None,
-    scam_share: Share = setting.SCAM_SHARE,
+    scam_share: Share = SCAM_SHARE,
     warn_cost: Cost = setting.WARN_COST,
     hold_cost: Cost = setting.HOLD_COST,
     profiles: tuple[str, ...] = PROFILES,
     gullibility: dict[str, float] | None = None,
     regulator: bool = True,
     split_seed: Seed = 0,
-    scorer: Scorer | None = None,
+    scorer: Scorer | str | None = None,
+    scam_label: str | None = None,
 ) -> tuple[Fraud, Params]:
     """Spotting payment scams among benign conversations, before the victim pays.
 
@@ -114,10 +115,11 @@ def make(
         gullibility: For the profiles that are to differ from the usual.
         regulator: Whether the regulator adapts.
         split_seed: Fixes which scripts are held out.
-        scorer: A text model, which is given each message alone. By default a detector is fitted
-            to the training scripts.
+        scorer: A text model, which is given each message alone: a function, a detector's file or
+            a Hugging Face classifier. By default a detector is fitted to the training scripts.
+        scam_label: The classifier's label for a scam, if its name does not say.
     """
-    library, scorer = setting.learnable(data, scorer, split_seed)
+    library, model = setting.learnable(data, setting.text_model(scorer, scam_label), split_seed)
     params = setting.params_for(
         library,
         profiles=profiles,
@@ -126,7 +128,7 @@ def make(
         warn_cost=warn_cost,
         hold_cost=hold_cost,
     )
-    env = Fraud(params, library.categories, scorer, regulator)
+    env = Fraud(params, library.categories, model, regulator)
     return env, env.default_params
 
 

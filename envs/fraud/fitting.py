@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from jaxrl.core.errors import UserError
 
 from .detector import STRENGTH, Counts, Detector, balanced, held_out_margins, regress
-from .names import THRESHOLD
+from .names import FALSE_ALARMS, THRESHOLD
 from .scripts import Script, deal, repeats
 
 FOLDS, ROUNDS = 5, 3
@@ -51,7 +51,7 @@ def _sample(scripts: Sequence[Script], groups: np.ndarray, seed: int) -> np.ndar
 
 
 def fit_detector(
-    sources: Mapping[str, Sequence[Script]], *, false_alarms: float = 0.01, seed: int = 0
+    sources: Mapping[str, Sequence[Script]], *, false_alarms: float = FALSE_ALARMS, seed: int = 0
 ) -> Fit:
     """Fit to whole conversations and their beginnings, with repeated texts removed.
 
@@ -61,6 +61,8 @@ def fit_detector(
     """
     if not 0 <= false_alarms < 1:
         raise UserError(f"The share of false alarms cannot be {false_alarms}. Give one like 0.01.")
+    if seed < 0:
+        raise UserError(f"The seed cannot be {seed}. Give one from 0.")
     given = [script for scripts in sources.values() for script in scripts]
     require_both_labels(given, " with ".join(sources))
     cells = 2 * np.repeat(np.arange(len(sources)), [len(s) for s in sources.values()])

@@ -17,7 +17,7 @@ from jaxrl.policies.actor import Actor
 
 from . import agents, baselines, conversation, observations, reports, rewards, scammer, setting
 from .conversation import NO_PAYMENT, Talk
-from .names import ACTIONS, PROFILES, WAIT
+from .names import ACTIONS, PROFILES, SCAM_SHARE, WAIT
 from .scammer import GameParams, Offer
 from .setting import Cost, Scorer, Share, Simulation
 
@@ -142,16 +142,17 @@ class FraudGame(Simulation, Game):
 def make(
     *,
     data: Path | None = None,
-    scam_share: Share = setting.SCAM_SHARE,
+    scam_share: Share = SCAM_SHARE,
     warn_cost: Cost = setting.WARN_COST,
     hold_cost: Cost = setting.HOLD_COST,
     profiles: tuple[str, ...] = PROFILES,
     gullibility: dict[str, float] | None = None,
     split_seed: Seed = 0,
-    scorer: Scorer | None = None,
+    scorer: Scorer | str | None = None,
+    scam_label: str | None = None,
 ) -> tuple[FraudGame, GameParams]:
     """An analyzer against a scammer who adapts, with the options of the `fraud` environment."""
-    library, scorer = setting.learnable(data, scorer, split_seed)
+    library, model = setting.learnable(data, setting.text_model(scorer, scam_label), split_seed)
     costs: dict[str, Any] = {
         "scam_share": scam_share,
         "warn_cost": warn_cost,
@@ -159,5 +160,5 @@ def make(
     }
     params = setting.params_for(library, profiles=profiles, gullibility=gullibility, **costs)
     fields: dict[str, Any] = vars(params) | {"max_steps_in_episode": 2 * params.rounds + 1}
-    game = FraudGame(GameParams(**fields, pools=scammer.pools(library)), library.categories, scorer)
+    game = FraudGame(GameParams(**fields, pools=scammer.pools(library)), library.categories, model)
     return game, game.default_params

@@ -11,7 +11,7 @@ from jaxrl.core.errors import UserError
 
 from . import agents
 from .cues import Cues, find_cues
-from .names import CATEGORIES, SPLITS
+from .names import CATEGORIES
 from .scripts import Conversation, Message, Script, deal
 
 MAX_MESSAGES = 100  # in one script
@@ -65,8 +65,7 @@ class Library:
         return tuple(text for line in lines for text in self.texts[line])
 
     def with_scores(self, scores: np.ndarray) -> "Library":
-        # Rounded, so that a resumed run finds the same bank even if a fit's last digits differ.
-        lines = self.bank.lines._replace(score=np.float32(np.round(scores, 2)))
+        lines = self.bank.lines._replace(score=scores)
         return dataclasses.replace(self, bank=self.bank._replace(lines=lines))
 
 
@@ -91,8 +90,9 @@ def encode(scripts: Sequence[Script], *, classic: bool = False, seed: int = 0) -
     category = [number.get(script.category, len(categories) - 1) for script in scripts]
     size = np.bincount(3 * scam + split, minlength=6).reshape(2, 3)
     start = (np.cumsum(size) - size.ravel()).reshape(2, 3)
+    last = np.cumsum(length) - 1
     bank = MessageBank(
-        lines=_classic_lines(lines) if classic else _lines(lines, np.cumsum(length) - 1),
+        lines=_classic_lines(lines) if classic else single_lines([m for (m,) in lines], last),
         script_lines=_script_lines(scripts, split, length, int(length[scam].max()), seed),
         length=np.int32(length),
         category=np.int32(scam * category),
@@ -101,7 +101,6 @@ def encode(scripts: Sequence[Script], *, classic: bool = False, seed: int = 0) -
         base_amount=np.array([_BASE_AMOUNTS.get(name, 5000) for name in categories], np.float32),
         raises=np.array([agents.weight_raised_by(name) for name in categories], np.int32),
     )
-    assert bank.size.shape == (2, len(SPLITS))
     return Library(bank, scripts, split, categories, [tuple(m.text for m in x) for x in lines])
 
 
@@ -132,9 +131,8 @@ def _script_lines(
     return table
 
 
-def _lines(lines: Sequence[tuple[Message, ...]], last: np.ndarray) -> Lines:
+def single_lines(messages: Sequence[Message], last: np.ndarray) -> Lines:
     """One message to a line. Unless it says otherwise, the `last` of each script asks."""
-    messages = [message for (message,) in lines]
     found = find_cues([message.text for message in messages])
     guessed = np.select([found.has(name) for name in _INTENT_OF_CUE], _INTENT_OF_CUE, "")
     sway = [agents.SWAY.get(m.intent or g, 0) for m, g in zip(messages, guessed, strict=True)]

@@ -1,4 +1,4 @@
-"""The simulation's vocabulary. The command's help reads this, so it imports nothing."""
+"""The simulation's vocabulary and defaults. The command's help reads it, so it imports nothing."""
 
 CATEGORIES = ("otp_theft", "kyc_fraud", "loan_app_fraud", "investment_fraud", "impersonation")
 INTENTS = ("urgency", "authority", "empathy", "greed", "fear")
@@ -22,3 +22,14 @@ APPROVE, FLAG, FREEZE = range(len(DECISIONS))
 
 # The scores from which an analyzer warns the victim, and has the payment held.
 THRESHOLD, HOLD_THRESHOLD = 0.55, 0.85
+TIE = 1e-6  # so that rounding decides no comparison: 0.45 + 0.10 is not above 0.55
+
+SCAM_WORDS = ("scam", "fraud", "smishing", "phishing", "spam")
+NOVELTY_RULES = ("length", "embedding")
+
+SCAM_SHARE = 0.5
+FALSE_ALARMS = 0.02
+MAX_EPISODES = 10_000_000
+MAX_NEW_TOKENS = 200
+DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

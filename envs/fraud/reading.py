@@ -12,7 +12,7 @@ import pydantic
 
 from jaxrl.core.errors import UserError
 
-from .names import INTENTS
+from .names import INTENTS, SCAM_WORDS
 from .scripts import Message, Script
 from .templates import Text, first_problem, read_templates
 
@@ -28,7 +28,6 @@ _COLUMNS = {
     "intent": "intent",
     "asks": "asks",
 }
-_SCAM_WORDS = ("scam", "fraud", "smishing", "phishing", "spam")
 _BENIGN_WORDS = ("benign", "ham", "legit", "legitimate", "genuine", "safe", "normal")
 _RECIPIENTS = ("victim", "recipient")
 
@@ -87,12 +86,16 @@ def _shipped() -> tuple[Script, ...]:
     return tuple(read_scripts(SHIPPED))
 
 
-def _records(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each top-level JSON value, with the line on which it starts."""
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def _records(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each top-level JSON value, with the line on which it starts."""
+    text = read_text(path)
     decoder, end, start, line = json.JSONDecoder(), 0, 0, 1
     while True:
         while text[end : end + 1].isspace():
@@ -158,14 +161,14 @@ def _read_table(path: Path) -> list[Script]:
     if not sent.any():
         raise UserError(f"{path}: only the victim speaks. Add the senders' messages.")
     table.require(~sent | (texts != ""), column["text"], "the text is empty. Remove the row.")
-    label = table.flags(column["label"], missing=-1, true=_SCAM_WORDS, false=_BENIGN_WORDS)
+    label = table.flags(column["label"], missing=-1, true=SCAM_WORDS, false=_BENIGN_WORDS)
     table.require(~sent | (label >= 0), column["label"], "the label is missing. Write 1 or 0.")
     if "intent" in column:
         problem = f"leave it blank or write one of {', '.join(INTENTS)}."
         table.require(np.isin(intents, ("", *INTENTS)), column["intent"], problem)
     asks = table.flags(column["asks"], missing=-1) if "asks" in column else np.full(len(table), -1)
     categories, spelled = words("category"), words("label")
-    categories = np.where(np.isin(spelled, _SCAM_WORDS) & (categories == ""), spelled, categories)
+    categories = np.where(np.isin(spelled, SCAM_WORDS) & (categories == ""), spelled, categories)
 
     owner, names = np.arange(len(table)), [str(row + 1) for row in range(len(table))]
     order = owner

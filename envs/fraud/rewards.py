@@ -13,9 +13,9 @@ TIME_COST = 0.01  # for each message of a scam
 NOVELTY_BONUS = 0.2
 
 
-def length_novelty(characters: Any) -> jax.Array:
-    """Of an attack that has not been met before."""
-    return jnp.minimum(1, 0.3 + characters / 1000)
+def length_novelty(characters: Any) -> Any:
+    """Of attacks that have not been met before, from an array of their lengths."""
+    return (0.3 + characters / 1000).clip(max=1)
 
 
 def classic_rewards(

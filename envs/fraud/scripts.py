@@ -37,6 +37,10 @@ class Script:
     messages: tuple[Message, ...]
     classic: tuple[tuple[Message, ...], ...] | None = None
 
+    def __post_init__(self) -> None:
+        if not self.category.isprintable():  # It will be printed, and may not steer a terminal.
+            object.__setattr__(self, "category", repr(self.category)[1:-1])
+
     @property
     def texts(self) -> Conversation:
         return tuple(message.text for message in self.messages)

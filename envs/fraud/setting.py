@@ -16,14 +16,14 @@ from jaxrl.core.errors import UserError, suggest
 from jaxrl.env.base import Environment, Numbers, Split
 
 from . import reports
-from .analyzers import Analyzer, score_all
+from .analyzers import Analyzer
 from .conversation import Params
 from .message_bank import Library, encode
-from .names import GULLIBILITY, PROFILES, SPLITS
+from .names import GULLIBILITY, PROFILES, SCAM_SHARE, SPLITS
 from .reading import read_scripts
-from .scripts import Script
+from .scripts import Conversation, Script
 
-SCAM_SHARE, WARN_COST, HOLD_COST = 0.5, 2500.0, 7500.0
+WARN_COST, HOLD_COST = 2500.0, 7500.0
 
 Scorer = Callable[..., Any]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -65,7 +65,7 @@ class Simulation(Environment):
         return reports.metrics(totals, self.categories, classic=self.tables.classic)
 
 
-def playable(data: Path | None, *, classic: bool) -> list[Script]:
+def playable(data: str | Path | None, *, classic: bool) -> list[Script]:
     """Classic plays only the scams. Otherwise the shipped benign scripts make up for none."""
     scripts = read_scripts(data)
     scams = [script for script in scripts if script.scam]
@@ -83,13 +83,31 @@ def playable(data: Path | None, *, classic: bool) -> list[Script]:
     return scripts
 
 
+def _coarse(scores: np.ndarray) -> np.ndarray:
+    # Rounded, so that a resumed run finds the same bank even if a fit's last digits differ.
+    return np.round(scores, 2).astype(np.float32)
+
+
+def line_scores(scorer: Scorer, lines: Sequence[Conversation]) -> np.ndarray:
+    """The scorer's opinion of each line alone. An unreadable reply is a score of 1."""
+    return _coarse(np.nan_to_num(Analyzer.of(scorer)(lines), nan=1.0))
+
+
 def scored(library: Library, scorer: Scorer) -> Library:
-    """With the scorer's opinion of each line alone. An unreadable reply is a score of 1."""
-    found = score_all(Analyzer.of(scorer), library.texts)
-    if found.unreadable.any():
-        count = f"{found.unreadable.sum():,} of {len(library.texts):,}"
-        warnings.warn(f"{count} replies were unreadable, and count as scams.", stacklevel=3)
-    return library.with_scores(np.nan_to_num(found.scores, nan=1.0))
+    return library.with_scores(line_scores(scorer, library.texts))
+
+
+def text_model(scorer: Scorer | str | None, scam_label: str | None) -> Scorer | None:
+    """A name is a detector's file or a classifier. A recipe or a dataset never names code."""
+    if not isinstance(scorer, str):
+        return scorer
+    if Path(scorer).is_file() or scorer.endswith(".npz"):
+        from .detector import Detector
+
+        return Detector.load(scorer)
+    from .models import classifier
+
+    return classifier(scorer, scam_label)
 
 
 def learnable(data: Path | None, scorer: Scorer | None, seed: int) -> tuple[Library, Scorer]:
@@ -102,7 +120,7 @@ def learnable(data: Path | None, scorer: Scorer | None, seed: int) -> tuple[Libr
     if scorer is not None:
         return scored(library, scorer), scorer
     detector, scores = message_scores(library.scripts, library.split == SPLITS.index("train"))
-    return library.with_scores(scores), detector
+    return library.with_scores(_coarse(scores)), detector
 
 
 def params_for(
@@ -126,6 +144,8 @@ def params_for(
     for name, value in gullibility.items():
         if not 0 <= value <= 100:
             raise UserError(f"The gullibility of {name} cannot be {value}. Give one from 0 to 100.")
+    if split not in SPLITS:
+        raise UserError(f"Unknown split {split!r}. {suggest(split, SPLITS)}")
     if not library.bank.size[int(classic) :, SPLITS.index(split)].all():
         raise UserError(f"There are too few scripts to fill the {split} split. Play them all.")
     return Params(

@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
-from sklearn.preprocessing import normalize
 
 BUCKETS = 2**18
 MAX_CHARACTERS = 2000  # of each text; the rest is not read
@@ -22,6 +20,9 @@ def tidy(texts: Iterable[str]) -> pa.Array:
 
 def ngram_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_matrix:
     """float32 `[N, buckets]`: each text's 2- to 5-character pieces of words, in lower case."""
+    # scikit-learn takes a second to import, which those who only tidy texts are spared.
+    from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+
     documents = tidy(texts).to_pylist()
     if not any(document.split() for document in documents):
         return sparse.csr_matrix((len(documents), buckets), dtype=np.float32)
@@ -41,6 +42,8 @@ def ngram_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_mat
 
 def word_counts(texts: Iterable[str], buckets: int = BUCKETS) -> sparse.csr_matrix:
     """float32 `[N, buckets]`: each text's words and pairs of words, in lower case."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
     hasher = HashingVectorizer(
         ngram_range=(1, 2), n_features=buckets, alternate_sign=False, norm=None, dtype=np.float32
     )
@@ -55,6 +58,8 @@ def inverse_frequencies(counts: sparse.csr_matrix) -> np.ndarray:
 
 def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
     """Rows of unit length from `(1 + log count) * idf`. A blank text stays zero."""
+    from sklearn.preprocessing import normalize
+
     weighted = counts.copy()
     weighted.data = (1 + np.log(counts.data)) * idf[counts.indices]
     return normalize(weighted, copy=False)

@@ -1,0 +1,79 @@
+"""A run's policy as an analyzer, with the text model whose scores it learned to read."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import trees
+from jaxrl.core.errors import UserError
+from jaxrl.env import registry
+from jaxrl.runs import catalogue, saved
+from jaxrl.runs.folder import RunFolder
+
+from . import agents, conversation, setting
+from .episodes import ByActor
+from .message_bank import Lines, single_lines
+from .names import DOUBT, WAIT
+from .scripts import Conversation, Message
+
+_BATCH = 512
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trained:
+    """Call it with conversations: the score is 1 if it flags one at any message, or else 0.
+
+    Attributes:
+        options: The run's `[env]` table.
+    """
+
+    name: str
+    judge: ByActor
+    scorer: setting.Scorer | None
+    options: dict[str, Any]
+
+    @classmethod
+    def load(cls, run: str | Path) -> "Trained":
+        folder = RunFolder.open(run)
+        options = catalogue.read(folder.recipe).get("env", {})
+        if options.get("name") not in ("fraud", "fraud-classic", "fraud-game"):
+            raise UserError(f"{run} was not trained on fraud. Name a run of `jaxrl train fraud`.")
+        policy = saved.load(run).greedy()
+        env: Any
+        env, params = registry.make(**options)
+        return cls(str(run), ByActor(policy, params.rounds), env.scorer, options)
+
+    def __call__(self, conversations: Sequence[Conversation]) -> np.ndarray:
+        texts = [text for own in conversations for text in own]
+        length = np.array([len(own) for own in conversations])
+        lines = single_lines([Message(text) for text in texts], np.cumsum(length) - 1)
+        if self.scorer is not None:
+            lines = lines._replace(score=setting.line_scores(self.scorer, [(t,) for t in texts]))
+        first, flagged = np.cumsum(length) - length, np.zeros(len(length))
+        order = np.argsort(length)
+        for start in range(0, len(order), _BATCH):
+            rows = np.resize(order[start : start + _BATCH], _BATCH)
+            flagged[rows] = _flags(self.judge, lines, first[rows], length[rows])
+        return flagged
+
+
+@jax.jit
+def _flags(judge: ByActor, lines: Lines, first: jax.Array, length: jax.Array) -> jax.Array:
+    """There is no victim here, so the policy is shown one who stays in doubt."""
+
+    def flags(first: jax.Array, length: jax.Array) -> jax.Array:
+        def read(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+            talk, memory, _ = loop
+            talk = conversation.with_line(talk, trees.gather(lines, first + talk.sent))
+            memory, action = judge.choose(memory, talk, agents.START_WEIGHTS, jnp.ones(3, bool))
+            return talk.replace(reply=DOUBT), memory, action != WAIT
+
+        begun = conversation.Talk(*[0] * 8), judge.memory(), False
+        return jax.lax.while_loop(lambda x: (x[0].sent < length) & ~x[2], read, begun)[2]
+
+    return jax.vmap(flags)(first, length)
