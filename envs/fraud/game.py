@@ -16,7 +16,7 @@ from jaxrl.env.game import Game
 from jaxrl.policies.actor import Actor
 
 from . import agents, baselines, conversation, observations, reports, rewards, scammer, setting
-from .conversation import NO_PAYMENT, Talk
+from .conversation import NO_PAYMENT, START_DRAWS, Talk
 from .names import ACTIONS, PROFILES, SCAM_SHARE, WAIT
 from .scammer import GameParams, Offer
 from .setting import Cost, Scorer, Share, Simulation
@@ -28,14 +28,13 @@ class State(struct.PyTreeNode):
     time: Any
     talk: Talk
     player: Any
-    choosing: Any  # the scammer has yet to pick a category
     offer: Offer
     said: Any  # [rounds]: the lines sent so far, then -1
 
 
 @dataclasses.dataclass(frozen=True)
 class FraudGame(Simulation, Game):
-    """The scammer picks a category and then each line; the analyzer decides on each line.
+    """The scammer picks each line, and the analyzer decides on it.
 
     In a benign episode the sender's steps are scripted. The regulator keeps its starting weights.
     """
@@ -71,22 +70,24 @@ class FraudGame(Simulation, Game):
         return self.reset_instance(key, None, params)
 
     def reset_instance(self, key: jax.Array, index: Any, params: GameParams) -> tuple[Any, State]:
-        draws = jax.random.uniform(key, (conversation.START_DRAWS,))
-        talk, said = conversation.begin(params, draws, index), jnp.full(params.rounds, -1)
-        state = State(jnp.int32(0), talk, jnp.int32(SCAMMER), talk.scam, scammer.no_offer(), said)
+        draws = jax.random.uniform(key, (START_DRAWS + 2 * scammer.SLOTS,))
+        talk = conversation.begin(params, draws[:START_DRAWS], index)
+        said = jnp.full(params.rounds, -1)
+        offer = scammer.offer(talk, said, params, draws[START_DRAWS:])
+        state = State(jnp.int32(0), talk, jnp.int32(SCAMMER), offer, said)
         return self.get_obs(state, params), state
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> dict[str, Any]:
         params = params or self.tables
         return {
             "analyzer": observations.analyzer_view(state.talk, agents.START_WEIGHTS, params.rounds),
-            "scammer": scammer.view(state.talk, state.offer, state.choosing, params),
+            "scammer": scammer.view(state.talk, state.offer, params),
         }
 
     def action_mask(self, state: State, params: GameParams) -> jax.Array:
         analyzer = conversation.legal_actions(state.talk, params)
         analyzer = jnp.pad(analyzer, (0, scammer.NUM_ACTIONS - len(ACTIONS)))
-        sender = scammer.legal_actions(state.talk, state.offer, state.choosing, params)
+        sender = scammer.legal_actions(state.talk, state.offer, params)
         sender = jnp.where(state.talk.scam, sender, np.arange(scammer.NUM_ACTIONS) == 0)
         return jnp.where(state.player == ANALYZER, analyzer, sender)
 
@@ -100,11 +101,9 @@ class FraudGame(Simulation, Game):
 
         answered, events = conversation.respond(state.talk, params, action, draws[0])
         sent, line = self._send(state, action, params)
-        quits = ~judging & ~state.choosing & (action == scammer.QUIT)
-        sends = ~judging & ~state.choosing & ~quits
-        category = jnp.where(state.choosing, action, state.talk.category)
-        talk = trees.select(sends, sent, state.talk.replace(category=category))
-        talk = trees.select(judging, answered, talk)
+        quits = ~judging & (action == scammer.QUIT)
+        sends = ~judging & ~quits
+        talk = trees.select(judging, answered, trees.select(sends, sent, state.talk))
         nothing = jax.tree.map(jnp.zeros_like, events)
         nothing = nothing._replace(action=WAIT, over=quits, decision=NO_PAYMENT)
         events = trees.select(judging, events, nothing)
@@ -117,7 +116,7 @@ class FraudGame(Simulation, Game):
         said = jnp.where(sends & (np.arange(params.rounds) == state.talk.sent), line, state.said)
         offer = scammer.offer(talk, said, params, draws[1:])
         player = jnp.where(sends, ANALYZER, SCAMMER)
-        after = State(state.time + 1, talk, player, jnp.bool_(False), offer, said)
+        after = State(state.time + 1, talk, player, offer, said)
         return self.get_obs(after, params), after, info["rewards"][state.player], events.over, info
 
     def _send(self, state: State, action: jax.Array, params: GameParams) -> tuple[Talk, jax.Array]:
@@ -159,6 +158,6 @@ def make(
         "hold_cost": hold_cost,
     }
     params = setting.params_for(library, profiles=profiles, gullibility=gullibility, **costs)
-    fields: dict[str, Any] = vars(params) | {"max_steps_in_episode": 2 * params.rounds + 1}
+    fields: dict[str, Any] = vars(params) | {"max_steps_in_episode": 2 * params.rounds}
     game = FraudGame(GameParams(**fields, pools=scammer.pools(library)), library.categories, model)
     return game, game.default_params

@@ -1,6 +1,6 @@
 """The scammer's side of the game. It writes nothing: it picks among lines already in the bank.
 
-Its first action is a category. After that, actions 0 to 3 send a line that asks for nothing,
+It is dealt a category and a victim. Actions 0 to 3 send a line that asks for nothing,
 `4 + 4 * amount + slot` sends one that asks, and the last gives up.
 """
 
@@ -17,14 +17,14 @@ from jaxrl.policies.actor import Actor, Decision
 
 from . import agents
 from .conversation import MAX_WARNINGS, Params, Talk, pick
-from .message_bank import MAX_CATEGORIES, Library
+from .message_bank import Library
 from .names import PROFILES, REPLIES, SPLITS
 from .observations import Observation, as_vectors
 
 SLOTS = 4
 AMOUNTS = np.array([4000, 15_000, 45_000], np.float32)  # one in each of the bank monitor's bands
 QUIT = SLOTS * (1 + len(AMOUNTS))
-NUM_ACTIONS = max(QUIT + 1, MAX_CATEGORIES)
+NUM_ACTIONS = QUIT + 1
 
 _ACTION = np.arange(NUM_ACTIONS)
 _ASKS = (_ACTION >= SLOTS) & (_ACTION < QUIT)
@@ -68,10 +68,6 @@ def pools(library: Library) -> Pools:
     return Pools(np.int32(lines), np.int32(start.reshape(shape)), np.int32(size.reshape(shape)))
 
 
-def no_offer() -> Offer:
-    return Offer(jnp.zeros(2 * SLOTS, jnp.int32), jnp.zeros(2 * SLOTS, bool))
-
-
 def offer(talk: Talk, said: jax.Array, params: GameParams, draws: jax.Array) -> Offer:
     """One line from each quarter of each pool, so that slot 0 is always among the mildest."""
     lines, starts, sizes = map(jnp.asarray, params.pools)
@@ -83,13 +79,10 @@ def offer(talk: Talk, said: jax.Array, params: GameParams, draws: jax.Array) -> 
     return Offer(offered, (widths > 0).ravel() & (offered[:, None] != said).all(-1))
 
 
-def legal_actions(talk: Talk, offer: Offer, choosing: Any, params: GameParams) -> jax.Array:
+def legal_actions(talk: Talk, offer: Offer, params: GameParams) -> jax.Array:
     """It must open before it may give up, and only a request is of use as the last line."""
-    openers = jnp.asarray(params.pools.size)[params.split, :, 0].sum(-1)
-    categories = jnp.pad(openers > 0, (0, NUM_ACTIONS - len(openers)))
     useful = _ASKS | (talk.sent + 1 < params.rounds) | (talk.sent == 0)
-    lines = jnp.where(_ACTION == QUIT, talk.sent > 0, offer.valid[_OFFERED] & useful)
-    return jnp.where(choosing, categories, lines)
+    return jnp.where(_ACTION == QUIT, talk.sent > 0, offer.valid[_OFFERED] & useful)
 
 
 def chosen(offer: Offer, action: jax.Array, amount: Any) -> tuple[jax.Array, jax.Array]:
@@ -99,7 +92,7 @@ def chosen(offer: Offer, action: jax.Array, amount: Any) -> tuple[jax.Array, jax
     return line, jnp.where(jnp.asarray(_ASKS)[action], asked, amount)
 
 
-def view(talk: Talk, offer: Offer, choosing: Any, params: GameParams) -> Observation:
+def view(talk: Talk, offer: Offer, params: GameParams) -> Observation:
     """It knows how the rules and the text model rate each line, but not the victim's trust."""
     lines = trees.gather(params.bank.lines, offer.lines)
     bits = agents.cue_bits(talk.cues | lines.cues)
@@ -107,8 +100,7 @@ def view(talk: Talk, offer: Offer, choosing: Any, params: GameParams) -> Observa
     categories = np.arange(len(params.bank.raises))
     return as_vectors(
         {
-            "choosing": choosing,
-            "category": ~choosing & (talk.category == categories),
+            "category": talk.category == categories,
             "profile": talk.profile == np.arange(len(PROFILES)),
             "progress": talk.sent / params.rounds,
             "reply": talk.reply == np.arange(len(REPLIES)),
@@ -123,16 +115,16 @@ def view(talk: Talk, offer: Offer, choosing: Any, params: GameParams) -> Observa
 
 
 class Habit(Actor):
-    """Any category and any amount. It talks first and asks last, favouring some slots."""
+    """It talks first and asks last, for any amount, favouring some slots."""
 
     taste: Any  # [SLOTS] logits
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return Categorical.noise(key, shape, NUM_ACTIONS)
 
-    def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
+    def decide(self, carry: Any, obs: Any, mask: Any, noise: Any) -> Decision:
         liking = jnp.asarray(self.taste)[_ACTION % SLOTS] - 20.0 * _ASKS - 60.0 * (_ACTION == QUIT)
-        choices = Categorical.from_logits(liking * (1 - obs["choosing"]), mask)
+        choices = Categorical.from_logits(jnp.broadcast_to(liking, jnp.shape(mask)), mask)
         action = choices.sample(noise)
         return carry, action, choices.log_prob(action)
 

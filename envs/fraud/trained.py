@@ -24,6 +24,14 @@ from .scripts import Conversation, Message
 _BATCH = 512
 
 
+def options_of(run: str | Path) -> dict[str, Any]:
+    """The `[env]` table of a run that trained an analyzer."""
+    options = catalogue.read(RunFolder.open(run).recipe).get("env", {})
+    if options.get("name") not in ("fraud", "fraud-classic", "fraud-game"):
+        raise UserError(f"{run} holds no fraud analyzer. Name a run of `jaxrl train fraud`.")
+    return options
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained:
     """Call it with conversations: the score is 1 if it flags one at any message, or else 0.
@@ -38,12 +46,9 @@ class Trained:
     options: dict[str, Any]
 
     @classmethod
-    def load(cls, run: str | Path) -> "Trained":
-        folder = RunFolder.open(run)
-        options = catalogue.read(folder.recipe).get("env", {})
-        if options.get("name") not in ("fraud", "fraud-classic", "fraud-game"):
-            raise UserError(f"{run} was not trained on fraud. Name a run of `jaxrl train fraud`.")
-        policy = saved.load(run).greedy()
+    def load(cls, run: str | Path, stage: str | None = None) -> "Trained":
+        options = options_of(run)
+        policy = saved.load(run, stage=stage).greedy()
         env: Any
         env, params = registry.make(**options)
         return cls(str(run), ByActor(policy, params.rounds), env.scorer, options)
