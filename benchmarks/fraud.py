@@ -118,17 +118,17 @@ def detector(args: argparse.Namespace) -> None:
             "SMS": [s for s in taught if spam or s.category != "spam"],
         }
         for share in (0.005, 0.01, 0.02, 0.03, 0.05):
-            name = f"{'with' if spam else 'without'} spam, false alarms {share}"
-            fits[name] = fit = fit_detector(sources, false_alarms=share)
-            print(f"{name}: C {fit.strength:g}, F1 {f1(fit):.4f}")
-    name = max(fits, key=lambda name: f1(fits[name]))
-    print(f"\nChosen: {name}\n{printing.fit(fits[name].held_out, fits[name].left_out)}")
+            fits[share, spam] = fit = fit_detector(sources, false_alarms=share)
+            print(f"false alarms {share}, spam {spam}: C {fit.strength:g}, F1 {f1(fit):.3f}")
+    choice = max(sorted(fits), key=lambda key: round(f1(fits[key]), 3))  # the strictest of equals
+    fit = fits[choice]
+    print(f"\nChosen: {choice}\n{printing.fit(fit.held_out, fit.left_out)}")
     if args.test:
         for title, scripts in (
             ("The other half of the SMS", other),
             ("The bench", data / "scenarios.jsonl"),
         ):
-            for analyzer in (fits[name].detector, "rules"):
+            for analyzer in (fit.detector, "rules"):
                 print(f"\n{title}: {printing.scores(score(scripts, analyzer))}")
 
 

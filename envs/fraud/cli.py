@@ -125,7 +125,8 @@ def _self_play(args: argparse.Namespace) -> None:
     machine.setup()
     from . import episode_log, self_play
 
-    self_play.check(args.episodes, args.seed_base, args.scam_share, args.novelty)
+    thresholds = args.threshold, args.hold_threshold
+    self_play.check(args.episodes, args.seed_base, args.scam_share, args.novelty, *thresholds)
     project, path = None if args.no_wandb else args.wandb_project, Path(args.log_path)
     asked = {"wandb_project": project, "tensorboard": args.tensorboard}
     tracking = validate(trackers.TrackerSettings, asked)
@@ -158,9 +159,11 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
+    from .analyzers import check_threshold
     from .reading import read_scripts
     from .scoring import score
 
+    check_threshold(args.threshold)
     scripts = read_scripts(args.file)
     report = score(scripts, _analyzer(args), threshold=args.threshold)
     print(json.dumps(report, indent=2) if args.json else printing.scores(report))

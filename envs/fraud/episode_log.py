@@ -17,7 +17,7 @@ from jaxrl.core.errors import UserError
 
 from .episodes import Episodes
 from .message_bank import Library
-from .names import FLAG, FREEZE, PROFILES
+from .names import FLAG, FREEZE, PROFILES, WEIGHTS
 
 FORMAT = 1
 MAX_POINTS = 1000  # on a tracker's curves
@@ -67,6 +67,7 @@ class SelfPlayLog:
             "avg_money_lost": _mean(money, scam, 2),
             "avg_turns_used": _mean(played.turns_used, scam),
             **{f"avg_reward_{a}": _mean(played.rewards[a]) for a in ("scammer", "victim", "bank")},
+            "regulator_weights": dict(zip(WEIGHTS, self.weights[-1].tolist(), strict=True)),
             **self.notes,
             "format": FORMAT,
         }
@@ -157,7 +158,7 @@ def _by_group(flags: np.ndarray, among: np.ndarray, group: np.ndarray, names: An
 
 def _json_rows(rows: pa.Table) -> memoryview:
     """Each row after a comma, as `json.dumps` would indent it, which takes ten times as long."""
-    pieces = []
+    pieces: list[Any] = []
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         values = column.combine_chunks()
         if pa.types.is_dictionary(values.type):

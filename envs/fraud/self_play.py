@@ -1,6 +1,5 @@
 """Any analyzer against scripted senders, over numbered episodes."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -23,7 +22,6 @@ from .names import (
     PROFILES,
     SCAM_SHARE,
     THRESHOLD,
-    WEIGHTS,
 )
 from .trained import Trained
 
@@ -63,62 +61,47 @@ def self_play(
         consultation: In classic, whether the bank blends the rules' score into its risk.
         novelty: The rule for the scammer's bonus.
     """
-    check(episodes, seed_base, scam_share, novelty)
-    check_threshold(threshold)
-    if not hold_threshold >= 0:
-        raise UserError(
-            f"--hold-threshold cannot be {hold_threshold}. Give a score, or 2 for never."
-        )
-    # Nothing is held that is not also flagged.
-    hold_threshold = max(hold_threshold, threshold)
+    check(episodes, seed_base, scam_share, novelty, threshold, hold_threshold)
     chosen = choosing.choose(analyzer)
     if consultation and not (classic and chosen.ask is choosing.rules):
         raise UserError("Consultation is for classic with the rules. Elsewhere leave it out.")
-    run = chosen.ask.options if isinstance(chosen.ask, Trained) else {}
+    trained = chosen.ask if isinstance(chosen.ask, Trained) else None
+    run = trained.options if trained else {}
     data = data or run.get("data")
-    own_scripts = bool(run) and _resolved(data) == _resolved(run.get("data"))
-    split = split or ("test" if own_scripts and not classic else "all")
+    own_scripts = trained and not classic and _resolved(data) == _resolved(run.get("data"))
+    split = split or ("test" if own_scripts else "all")
     scripts = setting.playable(data, classic=classic)
     library = encode(scripts, classic=classic, seed=run.get("split_seed", 0))
-    options = {"profiles": profiles, "gullibility": gullibility, "scam_share": scam_share}
-    options |= {name: run[name] for name in ("warn_cost", "hold_cost") if name in run}
-    params_for = functools.partial(
-        setting.params_for, split=split, classic=classic, consults=consultation, **options
+    if trained and trained.scorer:
+        library = setting.scored(library, trained.scorer)
+    params = setting.params_for(
+        library,
+        split=split,
+        profiles=profiles,
+        gullibility=gullibility,
+        scam_share=scam_share,
+        classic=classic,
+        consults=consultation,
+        **{name: run[name] for name in ("warn_cost", "hold_cost") if name in run},
     )
-    params, usage = params_for(library), {}
     embed = _encoder(embedding_model) if novelty == "embedding" and not classic else None
 
-    judge: Judge
-    if isinstance(chosen.ask, Trained):
-        judge, scorer = chosen.ask.judge, chosen.ask.scorer
-        params = params if scorer is None else params_for(setting.scored(library, scorer))
-    elif chosen.ask is choosing.rules:
-        judge = ByActor(baselines.threshold_rule(threshold, hold_threshold), params.rounds)
-    elif chosen.ask in choosing.BUILT_IN.values():
-        judge = ByActor(baselines.analyzers(scored=False)[chosen.name], params.rounds)
-    else:
-        scores, usage = _score_table(chosen, library, reach(params, episodes, seed_base))
-        # An unreadable reply counts as the lowest score that flags.
-        scores = np.nan_to_num(scores, nan=threshold)
-        judge = ByScores(scores, baselines.Thresholds(threshold, hold_threshold))
-
+    # Nothing is held that would not be flagged.
+    thresholds = baselines.Thresholds(threshold, max(threshold, hold_threshold))
+    judge, usage = _judge(chosen, thresholds, library, lambda: reach(params, episodes, seed_base))
     played, weights = play(params, judge, episodes, seed_base, adapts=regulator and not classic)
     if classic:  # The original forgets every attack, so by embeddings each is wholly new.
         bonus = (novelty == "embedding") * (1 - rewards.length_novelty(played.characters))
     else:
         bonus = _novelty(played, library, embed)
     paid = played.rewards | {"scammer": played.rewards["scammer"] + rewards.NOVELTY_BONUS * bonus}
-    notes = {
-        "regulator_weights": dict(zip(WEIGHTS, (weights[-1] / 100).tolist(), strict=True)),
-        **usage,
-        "analyzer": chosen.name,
-        "rules": "classic" if classic else "default",
-        "split": split,
-    }
+    notes = {**usage, "analyzer": chosen.name, "classic": classic, "split": split}
     return SelfPlayLog(played._replace(rewards=paid), library, seed_base, weights / 100, notes)
 
 
-def check(episodes: int, seed_base: int, scam_share: float, novelty: str) -> None:
+def check(
+    episodes: int, seed_base: int, scam_share: float, novelty: str, warn: float, hold: float
+) -> None:
     """What can be refused before a model is loaded."""
     if not 1 <= episodes <= MAX_EPISODES:
         raise UserError(f"--episodes cannot be {episodes}. Play from 1 to {MAX_EPISODES:,}.")
@@ -127,6 +110,9 @@ def check(episodes: int, seed_base: int, scam_share: float, novelty: str) -> Non
         raise UserError(f"--seed-base cannot be {seed_base}. Give one from 0 to {limit:,}.")
     if not 0 < scam_share <= 1:
         raise UserError(f"--scam-share cannot be {scam_share}. Give one above 0 and up to 1.")
+    check_threshold(warn)
+    if not hold >= 0:
+        raise UserError(f"--hold-threshold cannot be {hold}. Give a score, or 2 for never.")
     if novelty not in NOVELTY_RULES:
         raise UserError(f"Unknown novelty rule {novelty!r}. {suggest(novelty, NOVELTY_RULES)}")
 
@@ -141,16 +127,27 @@ def _encoder(name: str) -> Callable[[Sequence[str]], np.ndarray]:
     return Encoder.load(name, max_tokens=256).embed
 
 
-def _score_table(
-    analyzer: Analyzer, library: Library, lines: np.ndarray
-) -> tuple[np.ndarray, dict[str, int]]:
-    """`[scripts, rounds]`, filled in for the first `lines` of each script, and what that took."""
+def _judge(
+    analyzer: Analyzer,
+    thresholds: baselines.Thresholds,
+    library: Library,
+    lines_needed: Callable[[], np.ndarray],
+) -> tuple[Judge, dict[str, int]]:
+    """The analyzer as a pure function. A text model scores beforehand all that it could meet."""
     table = np.zeros(library.bank.script_lines.shape, np.float32)
-    needed = np.nonzero(np.arange(table.shape[1]) < lines[:, None])
+    rounds = table.shape[1]
+    if isinstance(analyzer.ask, Trained):
+        return analyzer.ask.judge, {}
+    if analyzer.ask is choosing.rules:
+        return ByActor(baselines.threshold_rule(thresholds.warn, thresholds.hold), rounds), {}
+    if analyzer.ask in (choosing.always_flag, choosing.never_flag):
+        return ByActor(baselines.analyzers(scored=False)[analyzer.name], rounds), {}
+    needed = np.nonzero(np.arange(rounds) < lines_needed()[:, None])
     prefixes = [library.prefix(script, line + 1) for script, line in zip(*needed, strict=True)]
     found = score_all(analyzer, prefixes)
-    table[needed] = found.scores
-    return table, found.usage
+    # An unreadable reply counts as the lowest score that flags.
+    table[needed] = np.nan_to_num(found.scores, nan=thresholds.warn)
+    return ByScores(table, thresholds), found.usage
 
 
 def _novelty(played: Episodes, library: Library, embed: Any) -> np.ndarray:

@@ -78,7 +78,7 @@ def _flags(judge: ByActor, lines: Lines, first: jax.Array, length: jax.Array) ->
             memory, action = judge.choose(memory, talk, agents.START_WEIGHTS, jnp.ones(3, bool))
             return talk.replace(reply=DOUBT), memory, action != WAIT
 
-        begun = conversation.Talk(*[0] * 8), judge.memory(), False
+        begun: tuple[Any, ...] = conversation.Talk(*[0] * 8), judge.memory(), False
         return jax.lax.while_loop(lambda x: (x[0].sent < length) & ~x[2], read, begun)[2]
 
     return jax.vmap(flags)(first, length)
