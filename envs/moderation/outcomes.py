@@ -116,21 +116,16 @@ def write_log(store: Store, out: PathLike, episode: str = "message") -> Written:
 def _rows(store: Store, by_author: bool) -> Iterator[dict[str, Any]]:
     header, slots = store.setting("header"), store.setting("slots")
 
-    def ends_at(entry: Entry) -> float:
-        return (entry.slot // slots + 1) * slots if slots else np.inf
+    def episode_of(entry: Entry) -> Any:
+        author = entry.thread, entry.user, entry.slot // slots if slots else 0
+        return author if by_author else entry.number
 
-    def episode_of(pair: tuple[Entry, int]) -> Any:
-        entry = pair[0]
-        return (entry.thread, entry.user, ends_at(entry)) if by_author else entry.number
-
-    for _, pairs in itertools.groupby(store.decisions(by_author), episode_of):
-        entries, clocks = zip(*pairs, strict=True)
-        last = entries[-1]
-        # A classic thread never says that it is over, and training ends with its last message.
-        over = not by_author or not slots or last.action == "ban" or clocks[-1] >= ends_at(last)
+    # No thread says that it is over, so an episode ends with its last decision so far.
+    for _, group in itertools.groupby(store.decisions(by_author), episode_of):
+        entries = list(group)
         for place, entry in enumerate(entries):
             row = _row(entry) | {"mdp_id": entries[0].id, "sequence_number": place}
-            row |= {"terminated": over and entry is last, "truncated": False}
+            row |= {"terminated": entry is entries[-1], "truncated": False}
             yield row if place else row | {"jaxrl": header}
 
 

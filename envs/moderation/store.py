@@ -159,10 +159,8 @@ class Store:
     def set_reward(self, number: int, reward: float) -> None:
         self._db.execute("UPDATE decisions SET reward = ? WHERE number = ?", (reward, number))
 
-    def decisions(self, by_author: bool) -> Iterator[tuple[Entry, int]]:
-        """Each of the policy's decisions, with its thread's present clock."""
-        rows = self._db.execute(
-            "SELECT decisions.*, clock FROM decisions JOIN threads USING (thread) "
-            f"WHERE mask IS NOT NULL ORDER BY {'thread, user, ' if by_author else ''}number"
-        )
-        return ((Entry(*row[:-1]), row[-1]) for row in rows)
+    def decisions(self, by_author: bool) -> Iterator[Entry]:
+        """Those that the policy made, oldest first."""
+        order = "thread, user, number" if by_author else "number"
+        rows = self._db.execute(f"SELECT * FROM decisions WHERE mask IS NOT NULL ORDER BY {order}")
+        return map(Entry._make, rows)

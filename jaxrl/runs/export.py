@@ -166,7 +166,8 @@ def _check(program: Program, run: Any, *, texts: bool) -> None:
     found = jax.device_get(run(inputs | spelled if texts else inputs))
     if program.features and policy.spec.columns:
         raw = {own.name: (inputs | spelled)[name] for name, own in program.features.items()}
-        obs = policy.spec.observations.unflatten(policy.spec.columns.encode(raw))
+        features: Any = policy.spec.columns.encode(raw)
+        obs = policy.spec.observations.unflatten(features)
     else:
         obs = program.observation(inputs)
 

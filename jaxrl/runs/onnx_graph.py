@@ -88,9 +88,9 @@ class Graph:
             values[variable] = self.constant(value, narrowed(variable.aval.dtype))
 
         def read(atom: Any) -> str:
-            if isinstance(atom, Literal):
-                return self.constant(atom.val, narrowed(atom.aval.dtype))
-            return values.get(atom, "")
+            dtype = narrowed(atom.aval.dtype)
+            is_literal = isinstance(atom, Literal)
+            return self.constant(atom.val, dtype) if is_literal else values.get(atom, "")
 
         equations, used = _needed(jaxpr, wanted)
         for equation in equations:
