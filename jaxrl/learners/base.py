@@ -27,6 +27,26 @@ class RolloutSettings(LearnerSettings):
     def num_updates(self) -> Any:
         return -(-self.total_steps // self.rollout_size)
 
+    @property
+    def steps_per_update(self) -> int:
+        return self.rollout_size
+
+
+class FitSettings(LearnerSettings):
+    """For a learner whose update is `gradient_steps` minibatches of logged rows."""
+
+    updates: Duration
+    gradient_steps: Count
+    batch_size: Count
+
+    @property
+    def num_updates(self) -> Any:
+        return self.updates
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.gradient_steps * self.batch_size
+
 
 class Learner(struct.PyTreeNode):
     """A pure `init` and `update` for one seed; `jax.vmap` them for many.
@@ -42,13 +62,13 @@ class Learner(struct.PyTreeNode):
 
     @property
     def num_updates(self) -> int:
-        """Like `steps_per_update`, it comes from `settings` if those are `RolloutSettings`."""
+        """Like `steps_per_update`, it comes from `settings`, if they are of a kind above."""
         return self.settings.num_updates  # type: ignore[attr-defined]
 
     @property
     def steps_per_update(self) -> int:
         """The environment steps, or rows of data, that one update takes in."""
-        return self.settings.rollout_size  # type: ignore[attr-defined]
+        return self.settings.steps_per_update  # type: ignore[attr-defined]
 
     @property
     def idle_updates(self) -> int:

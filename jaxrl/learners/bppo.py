@@ -12,7 +12,8 @@ from jaxrl.core import losses, trees
 from jaxrl.core.actions import Discrete
 from jaxrl.core.descent import Metrics, Trainable
 from jaxrl.core.distributions import Distribution
-from jaxrl.core.settings import Count, Delay, Duration, Fraction, LearnerSettings, Positive, Weight
+from jaxrl.core.settings import Count, Delay, Duration, Fraction, Positive, Weight
+from jaxrl.learners.base import FitSettings
 from jaxrl.learners.improver import Improver
 from jaxrl.learners.logged_values import Steps, Values, in_order, sarsa_steps
 from jaxrl.policies.policy import Policy
@@ -20,7 +21,7 @@ from jaxrl.policies.policy import Policy
 Decay = Annotated[float, pydantic.Field(gt=0, le=1)]
 
 
-class BPPOSettings(LearnerSettings):
+class BPPOSettings(FitSettings):
     """The `[bppo]` table. docs/bppo.md describes each key."""
 
     updates: Duration = 40
@@ -115,10 +116,6 @@ class BPPO(Improver):
     @property
     def num_updates(self) -> int:
         return self.settings.updates + self.online
-
-    @property
-    def steps_per_update(self) -> int:
-        return self.settings.gradient_steps * self.settings.batch_size
 
     def init(self, key: jax.Array, policy: Policy, values: Values | None = None) -> BPPOState:
         assert values is not None, "BPPO needs the values that a Critics learner fitted."

@@ -44,14 +44,6 @@ class Critics(Learner):
     train: Experience
     validation: Experience
 
-    @property
-    def num_updates(self) -> int:
-        return self.settings.updates
-
-    @property
-    def steps_per_update(self) -> int:
-        return self.settings.gradient_steps * self.settings.batch_size
-
     def init(self, key: jax.Array, policy: Policy) -> CriticsState:
         key, values_key = jax.random.split(key)
         data, gamma = self.train, self.settings.gamma

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.core.descent import Metrics, Trainable
-from jaxrl.core.settings import Count, Duration, LearnerSettings, Positive
+from jaxrl.core.settings import Count, Duration, Positive
+from jaxrl.learners.base import FitSettings
 from jaxrl.learners.experience import in_blocks
 from jaxrl.learners.improver import Improver
 from jaxrl.learners.logged_values import Values
 from jaxrl.policies.policy import Policy
 
 
-class IQLSettings(LearnerSettings):
+class IQLSettings(FitSettings):
     """The `[iql]` table. docs/bppo.md describes each key."""
 
     updates: Duration = 20
@@ -44,14 +45,6 @@ class IQL(Improver):
     """One update is `gradient_steps` steps of advantage-weighted cloning. The last one is kept."""
 
     settings: IQLSettings
-
-    @property
-    def num_updates(self) -> int:
-        return self.settings.updates
-
-    @property
-    def steps_per_update(self) -> int:
-        return self.settings.gradient_steps * self.settings.batch_size
 
     def init(self, key: jax.Array, policy: Policy, values: Values | None = None) -> IQLState:
         assert values is not None, "IQL needs the values that a Critics learner fitted."

@@ -12,12 +12,13 @@ from jaxrl.core import losses, trees
 from jaxrl.core.actions import ActionSpec, Continuous, Discrete
 from jaxrl.core.descent import Metrics, Trainable
 from jaxrl.core.distributions import pick
-from jaxrl.core.settings import Count, Duration, Fraction, LearnerSettings, Positive
+from jaxrl.core.settings import Count, Duration, Fraction, Positive
+from jaxrl.learners.base import FitSettings
 from jaxrl.policies.networks import MLP, NetworkSettings
 from jaxrl.policies.policy import PolicySpec
 
 
-class CriticsSettings(LearnerSettings):
+class CriticsSettings(FitSettings):
     """The `[critics]` table. docs/bppo.md describes each key."""
 
     method: Literal["advantage", "sarsa", "iql"] = "advantage"
