@@ -4,12 +4,15 @@ Only safetensors weights are read, and no code that comes with a model is run.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import track
 from scipy.special import expit, logsumexp
 
 from jaxrl.core.errors import UserError, suggest
@@ -18,6 +21,7 @@ MAX_TOKENS = 512
 # Of each text. No tokeniser needs more to fill MAX_TOKENS, and it bounds the time for one text.
 MAX_CHARACTERS = 20_000
 _BATCH_TOKENS = 2048
+_BATCHES_WORTH_A_BAR = 20
 
 Name = str | os.PathLike[str]
 
@@ -104,7 +108,7 @@ class _Reader:
         lengths = np.array([len(ids) for ids in tokens["input_ids"]])
         results = np.zeros((len(distinct), width), np.float32)
         with torch.inference_mode():
-            for rows in _batches(lengths):
+            for rows in _with_progress(_batches(lengths), self.name):
                 batch = {key: [values[row] for row in rows] for key, values in tokens.items()}
                 results[rows] = read(self.tokenizer.pad(batch, return_tensors="pt")).numpy()
         return results[text_id]
@@ -175,6 +179,13 @@ def pinned(name: Name) -> str:
     source, _, revision = str(name).partition("@")
     config = try_to_load_from_cache(source, "config.json", revision=revision or "main")
     return f"{source}@{Path(str(config)).parent.name}"  # the cache has a folder for each commit
+
+
+def _with_progress(batches: list[np.ndarray], name: str) -> Iterable[np.ndarray]:
+    if len(batches) < _BATCHES_WORTH_A_BAR:
+        return batches
+    title = escape(Path(name).name.partition("@")[0])
+    return track(batches, title, console=Console(stderr=True), transient=True)
 
 
 def _batches(lengths: np.ndarray) -> list[np.ndarray]:
