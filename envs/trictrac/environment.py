@@ -24,6 +24,8 @@ from .turns import POINTS_PER_HOLE, Position, Turn
 
 NOBODY = -1
 MAX_STEPS = 1000
+Baseline = Literal["greedy", "first", "random"]
+RIVALS: tuple[Baseline, ...] = "greedy", "random"
 
 
 class Rewards(struct.PyTreeNode):
@@ -62,6 +64,8 @@ class Trictrac(Game):
     An illegal action forfeits the game, and leaves the board and the scores as they were.
     """
 
+    rival_names: tuple[str, ...] = RIVALS
+
     @property
     def name(self) -> str:
         return "trictrac"
@@ -98,7 +102,7 @@ class Trictrac(Game):
         return {"first": FIRST, "greedy": GREEDY, "teacher": GREEDY}
 
     def rivals(self, params: Any = None) -> tuple[str, ...]:
-        return "greedy", "random"
+        return self.rival_names
 
     def split(self, params: Params, name: Split) -> Params:
         """Shaping is for training. Scores are always 1 for a win and -1 for a loss."""
@@ -151,6 +155,7 @@ def make(
     *,
     opponent: str | None = None,
     seat: int | None = None,
+    rivals: Annotated[tuple[Baseline, ...], Field(min_length=1)] = RIVALS,
     shaping: Literal["none", "points", "lead"] = "none",
     max_steps_in_episode: Annotated[int, Field(gt=0, le=1_000_000)] = MAX_STEPS,
 ) -> tuple[Environment, Any]:
@@ -159,11 +164,13 @@ def make(
     Args:
         opponent: "random", "first" or "greedy" to play the other seat inside `step`.
         seat: The seat to keep against an opponent; 0 starts. By default both take turns.
+        rivals: With no opponent, the baselines that a run reports a win rate against. It clones,
+            validates and runs plain PPO against the first.
         shaping: The training reward. "points" is 0.1 a point and 100 for the game. "lead" is 0.25
             for each hole of lead gained and 1 for the game.
         max_steps_in_episode: The decisions, of both seats, after which a game is cut off.
     """
-    game, params = Trictrac(), Params(SHAPINGS[shaping], max_steps_in_episode)
+    game, params = Trictrac(tuple(rivals)), Params(SHAPINGS[shaping], max_steps_in_episode)
     if opponent is not None:
         return against(game, params, opponent, seat=seat)
     if seat is not None:

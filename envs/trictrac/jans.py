@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .board import (
     BOARD,
@@ -93,13 +94,10 @@ def ways(board: jax.Array, dice: Dice, roll: jax.Array, plays: Plays) -> dict[st
 
 def points(found: dict[str, Any], dice: Dice) -> tuple[Any, Any]:
     """What the `ways` found are worth to the mover, and to the opponent."""
-
-    def total(to_mover: bool) -> Any:
-        return sum(
-            found[n] * jan.worth(dice) for n, jan in JANS.items() if jan.to_mover == to_mover
-        )
-
-    return total(True), total(False)
+    # As a reduction, this is computed once. XLA would copy a chain of sums into each of its users.
+    scored = jnp.stack([found[name] * jan.worth(dice) for name, jan in JANS.items()])
+    to_mover = np.array([jan.to_mover for jan in JANS.values()])
+    return scored.sum(where=to_mover), scored.sum(where=~to_mover)
 
 
 def hits(own: Word, walls: Word, dice: Dice) -> Hits:
