@@ -56,10 +56,12 @@ def play(
 ) -> int | None:
     """Play one game with a human in `seat`. Returns the winner's seat, or None if they quit."""
     say(HELP)
-    position = jax.device_get(Position.start())
+    position, memory = jax.device_get((Position.start(), opponent.initial_carry(1)))
     for number in itertools.count():
-        turn, ways, suggestion = jax.device_get(_roll(opponent, position, np.uint32(seed), number))
+        rolled = _roll(opponent, memory, position, np.uint32(seed), number)
+        turn, ways, suggestion, later = jax.device_get(rolled)
         mine = position.player == seat
+        memory = memory if mine else later
         names = ("you", "your opponent") if mine else ("your opponent", "you")
         say(f"\n{_standing(position, seat)}\n" if mine else "")
         say(_roll_text(turn.dice, ways, names) + _holes_text(position, turn.position, seat))
@@ -78,14 +80,15 @@ def play(
 
 
 @jax.jit
-def _roll(opponent: Actor, position: Position, seed: Any, number: Any) -> tuple[Turn, Any, Any]:
-    """The next turn, its jans, and what `opponent` would do in it."""
+def _roll(opponent: Actor, memory: Any, position: Position, seed: Any, number: Any) -> Any:
+    """The next turn, its jans, what `opponent` would do in it, and its memory after that."""
     dice_key, choice_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), number))
     turn = turns.begin(position, turns.throw(dice_key))
     legal = plays.legal_plays(position.board, turn.dice)
     ways = jans.ways(position.board, turn.dice, turn.position.mover.rolls, legal)
     seen = observations.observe(turn)[None], turn.mask[None]
-    return turn, ways, opponent.step(None, *seen, choice_key)[1][0]
+    memory, action, _ = opponent.step(memory, *seen, choice_key)
+    return turn, ways, action[0], memory
 
 
 _finish = jax.jit(turns.finish)
