@@ -3,6 +3,7 @@ import io
 import jax
 import numpy as np
 import pytest
+from untrained import random_policy, save_run
 
 import jaxrl
 from jaxrl.cli.main import main
@@ -12,7 +13,6 @@ from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import resolve
 from jaxrl_envs.trictrac import observations, plays, turns
 from jaxrl_envs.trictrac.board import Dice
-from untrained import random_policy, save_run
 
 
 def spec_of(recipe, **changes):
