@@ -1,8 +1,9 @@
 """Arrays on disk. This is the only module that knows Orbax."""
 
+import contextlib
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,16 +22,38 @@ class DamagedError(UserError):
 
 
 def save(path: Path, tree: Any, notes: dict[str, Any]) -> None:
-    """Write arrays by name, with JSON `notes`. The folder appears whole or not at all.
+    """Write arrays by name, with JSON `notes`. The folder appears whole or not at all."""
+    saving(path, tree, notes)()
+
+
+def saving(path: Path, tree: Any, notes: dict[str, Any]) -> Callable[[], None]:
+    """`save`, with the slow part left to a function that any thread may call.
 
     With several processes, all must call this, and each writes its own shards.
     """
     arrays = {name: leaf for name, leaf in trees.by_path(tree).items() if leaf.size}
     notes = {"format": folder.FORMAT, **notes}
-    if not hosts.several():
-        notes["checksum"] = _checksum(arrays)
+    begun = None
+    if hosts.several():
+        # Orbax begins with a collective, which from another thread would cross the training's.
+        with _writing(path):
+            begun = orbax.save_async(path.resolve(), arrays, custom_metadata=notes, overwrite=True)
+
+    def finish() -> None:
+        with _writing(path):
+            if begun is not None:
+                begun.result()
+            else:
+                notes["checksum"] = _checksum(arrays)
+                orbax.save(path.resolve(), arrays, custom_metadata=notes, overwrite=True)
+
+    return finish
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        orbax.save(path.resolve(), arrays, custom_metadata=notes, overwrite=True)
+        yield
     except (OSError, ValueError) as error:  # TensorStore raises ValueError for a full disk.
         for draft in path.parent.glob(f"{path.name}.*"):
             shutil.rmtree(draft, ignore_errors=True)

@@ -62,7 +62,7 @@ class Group:
             title = name if self.count == 1 else f"{name} {self.number}/{self.count}"
             with outlets.progress.phase(title, "compiling"):
                 results[name] = self._stage(name, results, outlets)
-            outlets.writer.start(functools.partial(results[name].save, self.folder.policies(name)))
+            outlets.writer.start(results[name].saving(self.folder.policies(name)))
             if self.members[-1] == self.family.members[-1]:
                 del self.family.learners[name]  # It may hold a large dataset.
         return results

@@ -237,11 +237,12 @@ class StageLoop:
         self.writer.wait()  # so that only one copy of the state is held
         best = jax.tree.map(np.array, self.best)
         snapshot = {"state": self.programs.snapshot(self.stored), "best": best}
+        finish = checkpoints.saving(self.folder.checkpoint(self.name, update), snapshot, notes)
 
         def write() -> None:
             if hosts.is_first():
                 self.folder.sync_metrics()
-            checkpoints.save(self.folder.checkpoint(self.name, update), snapshot, notes)
+            finish()
             if hosts.is_first():
                 self.folder.prune(self.name, update)
 

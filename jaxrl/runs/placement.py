@@ -67,13 +67,16 @@ class Placement:
 
     def share(self, tree: Any) -> Any:
         """Put on every device what all members have in common."""
-        return self._put(tree, PartitionSpec())
+        everywhere = NamedSharding(self.mesh, PartitionSpec())
+        if hosts.several():  # `device_put` would send it all round, to check that they agree.
+            return jax.jit(_same, out_shardings=everywhere)(tree)
+        return jax.device_put(tree, everywhere)
 
     def deal(self, tree: Any) -> Rounds:
         """Spread host arrays `[members, ...]` over the devices."""
         members, size = trees.length(tree), self.round_size
         rows = np.minimum(np.arange(-(-members // size) * size), members - 1).reshape(-1, size)
-        return [self._put(trees.take(tree, own), PartitionSpec(SEEDS)) for own in rows]
+        return [self._put(trees.take(tree, own)) for own in rows]
 
     def fetch(self, rounds: Rounds, members: int) -> Any:
         """Copy to host arrays `[members, ...]`, which stay valid when the originals are donated."""
@@ -92,10 +95,13 @@ class Placement:
         sharding = NamedSharding(self.mesh, PartitionSpec(SEEDS if even else None))
         return jax.jit(_joined, static_argnums=1, out_shardings=sharding)(rounds, members)
 
-    def _put(self, tree: Any, spec: PartitionSpec) -> Any:
+    def _put(self, tree: Any) -> Any:
+        dealt = NamedSharding(self.mesh, PartitionSpec(SEEDS))
         if hosts.several():  # Every process has the same values, and supplies its own shards.
-            tree = jax.device_get(tree)
-        return jax.device_put(tree, NamedSharding(self.mesh, spec))
+            return jax.tree.map(
+                lambda x: jax.make_array_from_callback(x.shape, dealt, x.__getitem__), tree
+            )
+        return jax.device_put(tree, dealt)
 
     @functools.cache  # noqa: B019 - placements are few, and equal ones must share a jit cache
     def over_members(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
@@ -119,18 +125,27 @@ class Placement:
             if LANES in self.mesh.shape:
                 with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                     results = on_each_device(*arguments)
-                results = jax.lax.with_sharding_constraint(results, NamedSharding(self.mesh, dealt))
             else:
                 specs: Any = {"in_specs": (PartitionSpec(), dealt), "out_specs": dealt}
                 mapped = jax.shard_map(on_each_device, mesh=self.mesh, check_vma=False, **specs)
                 results = mapped(*arguments)
             return _restore_empty(results, batch=(self.round_size,))
 
+        # Between chunks every device has every lane, so a state is the same on any mesh.
+        whole = NamedSharding(self.mesh, PartitionSpec())
+        fixed: Any = (
+            {"in_shardings": whole, "out_shardings": whole} if LANES in self.mesh.shape else {}
+        )
         return jax.jit(
             on_all_devices,
+            **fixed,
             donate_argnums=1 if donate else (),
             compiler_options=CPU_OPTIONS if on_cpu() else None,
         )
+
+
+def _same(tree: Any) -> Any:
+    return tree
 
 
 def _joined(rounds: Rounds, members: int) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,12 +114,18 @@ class StageResult:
         return trees.take(policies, self.seeds.index(seed))
 
     def save(self, path: Path) -> None:
+        self.saving(path)()
+
+    def saving(self, path: Path) -> Callable[[], None]:
+        """As `checkpoints.saving`."""
         notes = dict(vars(self))
         extras = {_EXTRA + name: array for name, array in notes.pop("extras").items()}
         players = {_PLAYER + name: array for name, array in trees.by_path(self.players).items()}
         notes["players"] = {name: own.spec.model_dump_json() for name, own in self.players.items()}
         arrays = trees.by_path(notes.pop("policies")) | extras | players
-        checkpoints.save(path, arrays, {"spec": self.policies.spec.model_dump_json(), **notes})
+        return checkpoints.saving(
+            path, arrays, {"spec": self.policies.spec.model_dump_json(), **notes}
+        )
 
     @classmethod
     def load(cls, path: Path) -> "StageResult":
