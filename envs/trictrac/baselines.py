@@ -21,15 +21,13 @@ CORNER_VALUE = 2 * POINT
 
 _IN_JAN = (NUMBERS - JAN_STARTS[:, None]) // 6 == 0
 _LEVEL = np.arange(LEVELS)[:, None]
-_HIGH, _LOW = np.divmod(np.arange(GO), len(SOURCES))
-# Each play's place when they are listed by the rear step's field, its die and the other's field.
-_REAR_FIRST = np.argsort(
-    np.lexsort((np.maximum(_HIGH, _LOW), _HIGH < _LOW, np.minimum(_HIGH, _LOW)))
-).astype(np.int32)
+_HIGH, _LOW = np.divmod(np.arange(GO, dtype=np.int32), len(SOURCES))
+# Plays are listed by the field of their rear step, and then by the other's.
+_REAR_FIRST = np.minimum(_HIGH, _LOW) * len(SOURCES) + np.maximum(_HIGH, _LOW)
 
 
 def _choose_first(params: Any, obs: jax.Array, mask: jax.Array) -> jax.Array:
-    """Go whenever that is allowed, and otherwise play the rearmost checkers, low die first."""
+    """Go whenever that is allowed, and otherwise play the rearmost checkers."""
     return jnp.where(mask[GO], GO, jnp.argmin(jnp.where(mask[:GO], _REAR_FIRST, GO)))
 
 
