@@ -5,6 +5,8 @@ import hypothesis
 import jax
 import pytest
 
+from jaxrl.core import compiled
+
 # Most of the suite's time is compilation, and parallel workers gain nothing from BLAS threads.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -28,6 +30,11 @@ def reference():
     if not os.environ.get("JAXRL_REFERENCE"):
         pytest.skip("JAXRL_REFERENCE is not set")
     return Path(os.environ["JAXRL_REFERENCE"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    compiled.make_room()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import references, trees
+from jaxrl.core import compiled, references, trees
 from jaxrl.core.errors import UserError
 from jaxrl.env import check, host, registry
 from jaxrl.env.adapter import adapt
@@ -32,6 +32,7 @@ def name_of(given: Any) -> str:
 
 def make(settings: EnvSettings | None, given: Any = None) -> Problem:
     """A problem with no dataset yet. `given` is what the caller passed as `env=`."""
+    compiled.make_room()
     if given is not None and name_of(given) != (recorded := settings and settings.name):
         raise UserError(f"The run's environment is {recorded}, not {name_of(given)}.")
     if settings is None:
