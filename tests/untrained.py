@@ -24,12 +24,12 @@ def random_policy(spec, seed=0):
     return policy.replace(normaliser=jax.tree.map(np.abs, policy.normaliser))
 
 
-def save_run(path, policy, digests=None, **tables):
+def save_run(path, policy, digests=None, players=None, **tables):
     folder = RunFolder(path)
     folder.policies("bc").parent.mkdir(parents=True)
     folder.recipe.write_text(tomli_w.dumps({"stages": ["bc"], **tables}))
     folder.inputs.write_text(json.dumps({"format": 1, "digests": digests or {}}))
-    seeds = jax.tree.map(lambda leaf: np.asarray(leaf)[None], policy)
+    seeds, players = jax.tree.map(lambda leaf: np.asarray(leaf)[None], (policy, players or {}))
     report = {"steps": [0], "selection_steps": [0]}
-    StageResult(seeds, [0], [[]], [None], report, 0).save(folder.policies("bc"))
+    StageResult(seeds, [0], [[]], [None], report, 0, players=players).save(folder.policies("bc"))
     return path

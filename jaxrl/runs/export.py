@@ -1,5 +1,6 @@
 """A policy as one file that runs without jaxrl: ONNX, or a serialised `jax.export` program."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -203,5 +204,8 @@ def _write(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(content)
         partial.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()

@@ -165,6 +165,13 @@ def test_the_command_never_overwrites_unasked(tmp_path, capsys):
     assert runner(out)({"obs": np.zeros((1, 6), np.float32), "mask": only_last})["action"] == 4
 
 
+def test_a_role_is_exported_with_its_own_shapes(tmp_path):
+    players = {"scammer": policy_of({"": (2,)}, Discrete(3))}
+    run = save_run(tmp_path / "run", policy_of(FLAT, Discrete(5)), players=players)
+    inputs = jaxrl.export(run, tmp_path / "p.jax", role="scammer").description["inputs"]
+    assert (inputs["obs"]["shape"], inputs["mask"]["shape"]) == (["batch", 2], ["batch", 3])
+
+
 @pytest.mark.slow
 def test_the_onnx_file_runs_where_jax_cannot_be_imported(tmp_path):
     policy = policy_of(FLAT, Discrete(5))

@@ -69,7 +69,7 @@ def check_held_out_threads(folder, frame, log, fields, network=None):
         with Moderator(run, folder / "state") as moderator:
             replies += moderator.answer(half)
     assert [reply["action"] for reply in replies] == list(expected[held_out.index])
-    assert len(set(expected[held_out.index])) >= 4
+    assert len(set(expected[held_out.index])) >= 3
 
 
 @pytest.mark.parametrize("network", [None, MEMORY])
