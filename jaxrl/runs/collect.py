@@ -253,6 +253,7 @@ def _exploring(actor: Actor, actions: ActionSpec, options: _Options) -> Actor:
         raise UserError("This baseline explores in its own way. Drop --epsilon and --noise.")
     if isinstance(actions, Continuous):
         return GaussianNoise(actor.greedy(), options.noise, actions)
+    assert isinstance(actions, Discrete)
     return EpsilonGreedy(actor, options.epsilon, actions)
 
 
