@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from jaxrl.cli.main import main
-from jaxrl.cli.runs import setting
+from jaxrl.cli.runs import axis, setting
 
 
 def python(*arguments, **options):
@@ -48,6 +48,9 @@ def test_list_names_recipes_and_environments(capsys):
         (["train", "cartpole", "--set", "env.name=[bold]x"], "Unknown environment '[bold]x'"),
         (["train", "missing.toml"], "neither a shipped recipe nor a file"),
         (["train", "moderation", "--set", "env.data=nowhere"], "nowhere"),
+        (["train", "cartpole", "--sweep", "ppo.clip=1", "--sweep", "ppo.clip=2"], "twice"),
+        (["train", "cartpole", "--coordinator", "localhost"], "HOST:PORT"),
+        (["compare", "nowhere"], "not a run folder"),
         (["resume", "."], "not a run folder"),
         (["evaluate", "nowhere"], "not a run folder"),
     ],
@@ -74,6 +77,13 @@ def test_a_mistake_gives_one_line_and_status_2(arguments, message, capsys, tmp_p
 )
 def test_a_value_is_toml_or_else_text(text, value):
     assert setting(text) == ("k", value)
+
+
+def test_a_sweep_is_split_at_the_commas_between_its_values():
+    assert axis('k=1e-3, [64, 64],relu,"a,b",[[1],[2]]') == (
+        "k",
+        [1e-3, [64, 64], "relu", "a,b", [[1], [2]]],
+    )
 
 
 def test_help_loads_nothing_heavy():

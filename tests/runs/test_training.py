@@ -1,14 +1,17 @@
+import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import chex
 import jax
 import numpy as np
 import probes
 import pytest
-from interruptions import assert_same_run, final_state, interrupt_at
+from interruptions import assert_same_run, broken_off, final_state, interrupt_at
+from tiny_runs import resume, train
 
 import jaxrl
 from jaxrl.runs import loop, programs
@@ -16,29 +19,8 @@ from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.judging import Validation
 from jaxrl.runs.saved import StageResult
 
-RECIPE = {
-    "stages": ["bc", "ppo"],
-    "env": {"name": "ProbeCue", "offset": 100.0},
-    "network": {"hidden": [16]},
-    "bc": {"teacher_steps": 512, "epochs": 2, "batch_size": 64, "learning_rate": 0.02},
-    "ppo": {
-        "total_steps": 40 * 160,
-        "num_envs": 16,
-        "num_steps": 10,
-        "num_minibatches": 2,
-        "learning_rate": 0.02,
-        "warmup_updates": 4,
-    },
-    "evaluation": {"episodes": 50, "validations": 4, "validation_episodes": 20},
-    "run": {"reports": 10},
-}
 OBS = {"cue": np.eye(3, dtype=np.float32) + 100, "nothing": np.zeros((3, 0), np.float32)}
 MASK = np.roll(~np.eye(3, dtype=bool), 2, axis=1)
-
-
-def train(out, seeds=1, **overrides):
-    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
-    return jaxrl.train(RECIPE, out=out, seeds=seeds, overrides=overrides, progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +134,7 @@ def test_half_written_policies_are_written_again(run, tmp_path):
     assert_same_run(jaxrl.resume(tmp_path, progress=False).path, run)
 
 
+@pytest.mark.slow
 def test_a_new_process_finishes_the_run_exactly(run, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_at(patch, "ppo", 20)
@@ -208,6 +191,8 @@ def test_two_processes_cannot_write_one_run(run, tmp_path):
         ({"env__teacher_shift": 2}, "illegal action"),
         ({"ppo__num_envs": 10**10, "ppo__warmup_updates": 0}, "GB"),
         ({"bc__teacher_steps": 10**12}, "GB"),
+        ({"run__episode_log": __file__}, "already exists"),
+        ({"run__wandb_project": "a/b"}, "run.wandb_project"),
         ({"env__name": "ProbeCounter"}, "no teacher"),
         ({"evaluation__select_by": "retrun"}, "Did you mean 'return'"),
     ],
@@ -226,3 +211,58 @@ def test_a_newer_format_is_refused_by_name(run, tmp_path, monkeypatch):
         result.save(tmp_path / "future")
     with pytest.raises(jaxrl.UserError, match="has format 2"):
         StageResult.load(tmp_path / "future")
+
+
+def test_validation_scores_are_in_the_metrics(run):
+    validated = [x for x in RunFolder(run.path).read_metrics() if "validation_return" in x]
+    assert [line["update"] for line in validated] == [13, 22, 31, 40]
+    assert validated[-1]["validation_return"] == 10
+
+
+def test_seeds_in_groups_end_with_the_same_bits(three_seeds, tmp_path):
+    grouped = train(tmp_path, seeds=3, run__group_size=2)
+    assert grouped.summary["per_seed"] == three_seeds.summary["per_seed"]
+    assert RunFolder(tmp_path).read_metrics() == RunFolder(three_seeds.path).read_metrics()
+    ours, theirs = (StageResult.load(own.path / "policies/ppo") for own in (grouped, three_seeds))
+    chex.assert_trees_all_equal(ours.policies, theirs.policies)
+
+
+@pytest.mark.slow
+def test_an_extended_run_equals_a_long_one_if_no_schedule_depends_on_the_length(tmp_path):
+    steady = {"ppo__anneal": False, "evaluation__validations": 0, "run__reports": 100}
+    train(tmp_path / "short", ppo__total_steps=10 * 160, **steady)
+    longer = resume(tmp_path / "short", ppo__total_steps=40 * 160)
+    assert_same_run(longer.path, train(tmp_path / "long", **steady))
+
+
+def test_damaged_policies_of_an_early_stage_cost_no_lines(run, tmp_path):
+    with broken_off("ppo", 23):
+        train(tmp_path)
+    shutil.rmtree(tmp_path / "policies/bc/state")
+    assert_same_run(resume(tmp_path).path, run)
+
+
+def test_the_episode_log_has_each_episode_once_even_if_it_is_played_again(run, tmp_path, capsys):
+    with broken_off("ppo", 24):
+        train(tmp_path, run__episode_log="-", run__checkpoint_seconds=0)
+    shutil.rmtree(RunFolder(tmp_path).checkpoints("ppo")[0])
+    with (tmp_path / "episodes.jsonl").open("a") as file:
+        file.write('{"stage": "ppo", "seed": 0, "episode": 769, "rew')
+    assert_same_run(resume(tmp_path).path, run)
+    printed = capsys.readouterr().out
+    assert printed == (tmp_path / "episodes.jsonl").read_text()
+    episodes = [json.loads(line) for line in printed.splitlines()]
+    assert [line["episode"] for line in episodes] == list(range(1, 6400 // 5 + 1))
+    assert {line["steps"] for line in episodes} == {5} and episodes[-1]["time"] > 0
+    first = RunFolder(tmp_path).read_metrics()[2]
+    assert np.mean([line["reward"] for line in episodes[:128]]) == first["return"]
+
+
+def test_trackers_get_the_means_over_seeds_and_the_results(three_seeds, tmp_path):
+    tracker = mock.Mock()
+    train(tmp_path, seeds=3, trackers=[tracker])
+    section, step, figures = tracker.log.call_args.args
+    entropies = [line["entropy"] for line in RunFolder(tmp_path).read_metrics()[-3:]]
+    assert (section, step, figures["entropy"]) == ("ppo", 6400, pytest.approx(np.mean(entropies)))
+    assert tracker.summarise.call_args.args[0]["teacher.return.mean"] == 5
+    tracker.close.assert_called_once_with(finished=True)
