@@ -52,8 +52,8 @@ def _print_means(title: str, figures: dict[str, list[float]]) -> None:
 
     print(f"\n{title}, with a 95% interval over the splits")
     for name, values in figures.items():
-        mean, _, high = student_t(np.array(values))
-        each = " ".join(f"{value:.4g}" for value in values)
+        mean, _, high = student_t(np.array(values, float))
+        each = " ".join(f"{value:.4g}" for value in np.array(values, float))
         print(f"  {name:<32} {mean:10.3f} ± {high - mean:<9.3f} {each}", flush=True)
 
 

@@ -41,12 +41,11 @@ def make(
     elif options:
         raise UserError(f"The run {analyzer} has its own options. Leave env.{min(options)} out.")
     else:
-        from jaxrl.runs import saved
+        from .trained import Trained
 
-        from .trained import options_of
-
-        options, actor = options_of(analyzer), saved.load(analyzer, stage=stage).greedy()
-        for name in ("name", "regulator", "consultation"):
+        trained = Trained.load(analyzer, stage)
+        actor, options = trained.judge.actor, dict(trained.options)
+        for name in ("regulator", "consultation"):
             options.pop(name, None)
     game: Any
     game, params = registry.make("fraud-game", **options | {"scam_share": 1.0})

@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxrl.core import trees
 from jaxrl.core.errors import UserError
-from jaxrl.env import registry
-from jaxrl.runs import catalogue, saved
+from jaxrl.env.against import Against
+from jaxrl.runs import inputs, saved
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.recipe import resolve
 
 from . import agents, conversation, setting
 from .episodes import ByActor
@@ -24,34 +25,30 @@ from .scripts import Conversation, Message
 _BATCH = 512
 
 
-def options_of(run: str | Path) -> dict[str, Any]:
-    """The `[env]` table of a run that trained an analyzer."""
-    options = catalogue.read(RunFolder.open(run).recipe).get("env", {})
-    if options.get("name") not in ("fraud", "fraud-classic", "fraud-game"):
-        raise UserError(f"{run} holds no fraud analyzer. Name a run of `jaxrl train fraud`.")
-    return options
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained:
     """Call it with conversations: the score is 1 if it flags one at any message, or else 0.
 
     Attributes:
-        options: The run's `[env]` table.
+        options: Those of the run's environment.
     """
 
-    name: str
     judge: ByActor
     scorer: setting.Scorer | None
     options: dict[str, Any]
 
     @classmethod
     def load(cls, run: str | Path, stage: str | None = None) -> "Trained":
-        options = options_of(run)
+        folder = RunFolder.open(run)
+        recipe = resolve(folder.recipe)
+        if recipe.env is None or recipe.env.name not in ("fraud", "fraud-classic", "fraud-game"):
+            raise UserError(f"{run} holds no fraud analyzer. Name a run of `jaxrl train fraud`.")
         policy = saved.load(run, stage=stage).greedy()
-        env: Any
-        env, params = registry.make(**options)
-        return cls(str(run), ByActor(policy, params.rounds), env.scorer, options)
+        # Its text model is fitted again, so the scripts must be the ones that it was trained on.
+        (given,) = inputs.read_all([recipe], [folder], None)
+        env: Any = given.problem.env
+        env = env.game if isinstance(env, Against) else env
+        return cls(ByActor(policy, env.tables.rounds), env.scorer, dict(recipe.env.options))
 
     def __call__(self, conversations: Sequence[Conversation]) -> np.ndarray:
         texts = [text for own in conversations for text in own]

@@ -5,7 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from untrained import random_policy, save_run
 
+import jaxrl
+from jaxrl.policies.networks import NetworkSettings
+from jaxrl.runs.problem import Problem
 from jaxrl_envs.fraud.analyzers import Analyzer
 from jaxrl_envs.fraud.reading import SHIPPED, read_scripts
 from jaxrl_envs.fraud.self_play import self_play
@@ -144,3 +148,13 @@ def test_the_real_trackers_get_the_episodes(command, tmp_path, monkeypatch, capl
 def test_help_imports_nothing_heavy():
     code = "import sys, jaxrl_envs.fraud.cli; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_run_is_refused_if_it_is_not_of_fraud_or_its_scripts_have_changed(command, tmp_path):
+    env, params = jaxrl.make("fraud-classic")
+    policy = random_policy(Problem(env, params).policy_spec(NetworkSettings()))
+    other = save_run(tmp_path / "other", policy, env={"name": "moderation"})
+    assert "holds no fraud analyzer" in command("score", SHIPPED, "--analyzer", other, status=2)
+    options = {"name": "fraud-classic", "data": str(SHIPPED)}
+    changed = save_run(tmp_path / "changed", policy, {"env.data": "0"}, env=options)
+    assert "has changed since" in command("score", SHIPPED, "--analyzer", changed, status=2)
