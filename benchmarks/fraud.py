@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import jaxrl
@@ -39,12 +40,14 @@ def speed(args: argparse.Namespace) -> None:
         )
 
 
-def _train(
-    args: argparse.Namespace, recipe: str, name: str, split: int, **env: object
-) -> "jaxrl.Run":
-    overrides = {f"env.{key}": value for key, value in env.items() if value is not None}
+def _train(args: argparse.Namespace, recipe: str, name: str, split: int, **env: object) -> dict:
+    """The run's summary. One that is already in --out is not trained again."""
     out = args.out / f"{name}-{split}"
-    return jaxrl.train(recipe, out=out, seed=split, overrides=overrides, progress=False)
+    if not (out / "summary.json").exists():
+        overrides = {f"env.{key}": value for key, value in env.items() if value is not None}
+        jaxrl.train(recipe, out=out, seed=split, overrides=overrides, progress=False)
+        jax.clear_caches()  # or so many compiled programs use up the process's memory maps
+    return json.loads((out / "summary.json").read_text())
 
 
 def _print_means(title: str, figures: dict[str, list[float]]) -> None:
@@ -64,9 +67,9 @@ def ppo(args: argparse.Namespace) -> None:
     ]
     for metric in ("return", "detection_rate", "false_alarm_rate", "money_lost", "detection_turn"):
         _print_means(
-            metric, {p: [r.results[p][metric]["mean"] for r in runs] for p in runs[0].results}
+            metric, {p: [r["results"][p][metric]["mean"] for r in runs] for p in runs[0]["results"]}
         )
-    gains = [run.summary["gains"]["ppo"] for run in runs]
+    gains = [run["gains"]["ppo"] for run in runs]
     _print_means(
         "PPO's gain", {other: [gain[other]["mean"] for gain in gains] for other in gains[0]}
     )
@@ -80,10 +83,11 @@ def attack(args: argparse.Namespace) -> None:
         scripts = {"data": args.data, "split_seed": split}
         run = _train(args, "fraud-self-play", "self-play", split, **scripts)
         for name in lost:
-            target = scripts if name == "teacher" else {"analyzer": str(run.path), "stage": name}
+            trained = {"analyzer": str(args.out / f"self-play-{split}"), "stage": name}
+            target = scripts if name == "teacher" else trained
             scammer = _train(args, "fraud-scammer", f"against-{name}", split, **target)
-            lost[name].append(scammer.results["ppo"]["money_lost"]["mean"])
-            alarms[name].append(run.results[name]["false_alarm_rate"]["mean"])
+            lost[name].append(scammer["results"]["ppo"]["money_lost"]["mean"])
+            alarms[name].append(run["results"][name]["false_alarm_rate"]["mean"])
     saved = list(np.subtract(lost["bc"], lost["self_play"]))
     _print_means("Rupees lost for each scam", lost | {"bc less self_play": saved})
     _print_means("False alarms", alarms)
@@ -139,7 +143,7 @@ def main() -> None:
     parser.add_argument("--test", action="store_true", help="score the chosen detector")
     parser.add_argument("--data", help="scripts other than the shipped ones")
     parser.add_argument("--splits", type=int, default=5, help="how many ways to hold scripts out")
-    parser.add_argument("--out", type=Path, help="keep the runs here")
+    parser.add_argument("--out", type=Path, help="keep the runs here, or go on from those here")
     args = parser.parse_args()
     if args.part == "detector" and args.reference is None:
         parser.error("detector needs the reference folder")
