@@ -15,11 +15,12 @@ from jaxrl.env.base import Outcome
 from jaxrl.policies.actor import Actor
 
 from . import agents, baselines, conversation, observations, reports, rewards, setting
+from .base import Simulation, space_of
 from .conversation import Params, Talk
 from .message_bank import encode
 from .names import ACTIONS, PROFILES, SCAM_SHARE
 from .observations import Observation
-from .setting import Cost, Scorer, Share, Simulation
+from .setting import Cost, Scorer, Share
 
 
 class State(struct.PyTreeNode):
@@ -46,7 +47,7 @@ class Fraud(Simulation):
         return len(ACTIONS)
 
     def observation_space(self, params: Params) -> spaces.Dict:
-        return observations.space_of(jax.eval_shape(self.reset_env, jax.random.key(0), params)[0])
+        return space_of(jax.eval_shape(self.reset_env, jax.random.key(0), params)[0])
 
     def reset_env(self, key: jax.Array, params: Params) -> tuple[Observation, State]:
         return self.reset_instance(key, None, params)

@@ -16,10 +16,11 @@ from jaxrl.env.game import Game
 from jaxrl.policies.actor import Actor
 
 from . import agents, baselines, conversation, observations, reports, rewards, scammer, setting
+from .base import Simulation, space_of
 from .conversation import NO_PAYMENT, START_DRAWS, Talk
 from .names import ACTIONS, PROFILES, SCAM_SHARE, WAIT
 from .scammer import GameParams, Offer
-from .setting import Cost, Scorer, Share, Simulation
+from .setting import Cost, Scorer, Share
 
 ANALYZER, SCAMMER = 0, 1
 
@@ -56,8 +57,8 @@ class FraudGame(Simulation, Game):
 
     def observation_space(self, params: GameParams) -> spaces.Dict:
         views = jax.eval_shape(self.reset_env, jax.random.key(0), params)[0]
-        analyzer = observations.space_of(views["analyzer"])
-        sender = observations.space_of(views["scammer"], low=-1.0)
+        analyzer = space_of(views["analyzer"])
+        sender = space_of(views["scammer"], low=-1.0)
         return spaces.Dict({"analyzer": analyzer, "scammer": sender})
 
     def player(self, state: State, params: GameParams) -> jax.Array:

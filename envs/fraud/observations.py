@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from . import agents
 from .conversation import MAX_WARNINGS, Talk
@@ -39,8 +38,3 @@ def regulated(view: Observation, weights: Any) -> Observation:
 
 def as_vectors(view: dict[str, Any]) -> Observation:
     return {name: jnp.asarray(leaf, jnp.float32).ravel() for name, leaf in view.items()}
-
-
-def space_of(view: Any, low: float = 0.0, high: float = 1.0) -> spaces.Dict:
-    """From an observation, or its shapes."""
-    return spaces.Dict({name: spaces.Box(low, high, leaf.shape) for name, leaf in view.items()})

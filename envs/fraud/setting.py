@@ -1,21 +1,15 @@
 """From a user's options to the simulation's params."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
-from gymnax.environments import spaces
 from pydantic import Field
 
-from jaxrl.core import trees
 from jaxrl.core.errors import UserError, suggest
-from jaxrl.env.base import Environment, Numbers, Split
 
-from . import reports
 from .analyzers import Analyzer
 from .conversation import Params
 from .message_bank import Library, encode
@@ -28,41 +22,6 @@ WARN_COST, HOLD_COST = 2500.0, 7500.0
 Scorer = Callable[..., Any]
 Share = Annotated[float, Field(gt=0, le=1)]
 Cost = Annotated[float, Field(ge=0, le=1e9)]
-
-
-@dataclasses.dataclass(frozen=True)
-class Simulation(Environment):
-    """What the environment and the game have in common. Equal ones share compiled programs.
-
-    Attributes:
-        scorer: The text model whose scores are in the bank, if any.
-    """
-
-    tables: Params = dataclasses.field(compare=False, repr=False)
-    categories: tuple[str, ...]
-    scorer: Scorer | None = dataclasses.field(compare=False, repr=False)
-    # A call without params compiles the default ones in, so their content is part of equality.
-    content: Any = dataclasses.field(init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        content = trees.digest(self.tables), jax.tree.structure(self.tables)
-        object.__setattr__(self, "content", content)
-        object.__setattr__(self, "tables", jax.device_put(self.tables))
-
-    @property
-    def default_params(self) -> Any:
-        return self.tables
-
-    def action_space(self, params: Any = None) -> spaces.Discrete:
-        return spaces.Discrete(self.num_actions)
-
-    def split(self, params: Any, name: Split) -> Any:
-        if params.classic:
-            return params
-        return params.replace(split=jax.device_put(np.int32(SPLITS.index(name))))
-
-    def metrics(self, totals: Numbers) -> dict[str, Any]:
-        return reports.metrics(totals, self.categories, classic=self.tables.classic)
 
 
 def playable(data: str | Path | None, *, classic: bool) -> list[Script]:

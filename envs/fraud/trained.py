@@ -11,10 +11,6 @@ import numpy as np
 
 from jaxrl.core import trees
 from jaxrl.core.errors import UserError
-from jaxrl.env.against import Against
-from jaxrl.runs import inputs, saved
-from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.recipe import resolve
 
 from . import agents, conversation, setting
 from .episodes import ByActor
@@ -39,6 +35,11 @@ class Trained:
 
     @classmethod
     def load(cls, run: str | Path, stage: str | None = None) -> "Trained":
+        from jaxrl.env.against import Against
+        from jaxrl.runs import inputs, saved
+        from jaxrl.runs.folder import RunFolder
+        from jaxrl.runs.recipe import resolve
+
         folder = RunFolder.open(run)
         recipe = resolve(folder.recipe)
         if recipe.env is None or recipe.env.name not in ("fraud", "fraud-classic", "fraud-game"):
