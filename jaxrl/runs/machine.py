@@ -17,9 +17,10 @@ CACHE_BYTES = 2**31
 def setup() -> None:
     """Make each CPU core a JAX device, and keep compiled programs on disk.
 
-    Call it early. Whatever you have set yourself, through JAX's configuration or its environment
-    variables, stays as it is.
+    Call it early. A device count or a cache that you have set yourself stays as it is.
     """
+    # Handing a call to another thread takes several times as long as a small policy takes to act.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     _use_every_core()
     _cache_compilations()
 
