@@ -43,7 +43,7 @@ def accounted(arguments: list[str]) -> None:
     from jaxrl.runs import machine
 
     machine.setup()
-    from jaxrl.runs import checkpoints, curves, loop, programs, reporting
+    from jaxrl.runs import checkpoints, curves, loop, programs
 
     seconds: dict[str, float] = collections.defaultdict(float)
 
@@ -63,24 +63,32 @@ def accounted(arguments: list[str]) -> None:
     watch(loop.StageLoop, "_train", "loop")
     watch(loop.StageLoop, "_validate", "validation")
     watch(programs.Programs, "run", "updates")
-    watch(loop.StageLoop, "_save", "snapshots")
-    watch(reporting.Reporter, "write", "lines")
     watch(checkpoints.Writer, "wait", "waiting")
-    watch(checkpoints.orbax, "save", "background")
     watch(curves, "draw", "picture")
+    saves, saving = [], checkpoints.saving
+    checkpoints.saving = lambda *given: saves.append(given) or saving(*given)
     sys.argv[1:] = arguments
     script()
+    # Saves run beside the training, so their processor time is found by repeating them alone.
+    began = time.perf_counter()
+    for path, *contents in saves:
+        before = time.process_time()
+        saving(path.with_name(f"again-{path.name}"), *contents)()
+        kind = "policies" if path.parent.name == "policies" else "checkpoints"
+        seconds[kind] += time.process_time() - before
+    seconds["repeats"] = time.perf_counter() - began
     print(json.dumps(seconds))
 
 
 def overhead(options: argparse.Namespace) -> None:
-    print("run; seconds; then shares: in the loop, waiting for saves, background saves, picture")
+    print("run; seconds; shares: reports, checkpoints, waiting for saves; final policies, picture")
     for run in OVERHEAD_RUNS[: options.runs]:
         with tempfile.TemporaryDirectory() as scratch:
             total, done = timed(__file__, "accounted", "train", *run.split(), "--out", scratch)
         spent = json.loads(done.stdout.splitlines()[-1])
         host = spent["loop"] - spent["updates"] - spent.get("validation", 0)
-        parts = host, spent["waiting"], spent["background"], spent["picture"]
+        parts = host, *(spent[name] for name in ("checkpoints", "waiting", "policies", "picture"))
+        total -= spent["repeats"]
         print(f"{run:<45} {total:5.1f}", *(f"{part / total:6.2%}" for part in parts), flush=True)
 
 
