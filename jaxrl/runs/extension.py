@@ -9,7 +9,6 @@ import jax
 from jaxrl.core.errors import UserError
 from jaxrl.runs import episode_log, programs, stages
 from jaxrl.runs.folder import partial_name
-from jaxrl.runs.groups import Group
 from jaxrl.runs.job import Job
 from jaxrl.runs.recipe import Recipe
 
@@ -53,12 +52,15 @@ def check(job: Job, old: Sequence[Recipe], key: str) -> None:
             or after.steps_per_update != before.steps_per_update
         ):
             raise _refusal(key, last)
-        if (origin := _origin(group, last)) is not None:
+        results = group.finished()
+        ended = results.pop(last, None)
+        if ended and not all(ended.failed) and not group.folder.checkpoints(last):
+            raise UserError(f"{group.folder.path} has no checkpoint of {last} to go on from.")
+        if len(results) == len(job.recipe.stages) - 1:
+            origin = group.origin(last, next(reversed(results.values()), None), group.members)
             shapes = [programs.state_shapes(learner, origin) for learner in (before, after)]
             if jax.tree.leaves(shapes[0]) != jax.tree.leaves(shapes[1]):
                 raise UserError(f"'{key}' sets the size of {last}'s state, so it cannot be raised.")
-        if group.folder.policies(last).exists() and not group.folder.checkpoints(last):
-            raise UserError(f"{group.folder.path} has no checkpoint of {last} to go on from.")
 
 
 def reopen(job: Job) -> None:
@@ -71,14 +73,6 @@ def reopen(job: Job) -> None:
         if path.exists():
             shutil.rmtree(partial_name(path), ignore_errors=True)
             shutil.rmtree(path.rename(partial_name(path)))
-
-
-def _origin(group: Group, last: str) -> programs.Origin | None:
-    """None if the group has not come to the last stage."""
-    results = [result for name, result in group.finished().items() if name != last]
-    if len(results) < len(group.family.recipe.stages) - 1:
-        return None
-    return group.origin(last, results[-1] if results else None, group.members)
 
 
 def settings(recipe: Recipe) -> dict[str, Any]:

@@ -82,10 +82,9 @@ class Family:
     def distinct(self, stage: str, members: Sequence[Member]) -> tuple[list[Member], np.ndarray]:
         """The members that differ by the end of `stage`, and each member's place among them."""
         names = list(self.recipe.stages)
-        so_far = {
-            trial: tuple(recipe.stages[name] for name in names[: names.index(stage) + 1])
-            for trial, recipe in self.recipes.items()
-        }
+        names = names[: names.index(stage) + 1]
+        trials = dict.fromkeys(member.trial for member in members)
+        so_far = {trial: [self.recipes[trial].stages[name] for name in names] for trial in trials}
         twin = {trial: next(t for t in so_far if so_far[t] == so_far[trial]) for trial in so_far}
         places: dict[Member, int] = {}
         rows = [places.setdefault(Member(twin[m.trial], m.seed), len(places)) for m in members]
@@ -103,8 +102,8 @@ class Family:
     def placement(self, stage: str, members: int) -> Placement:
         """For a group of so many members.
 
-        Rounding depends on the width of the vmap and on pairing. On a CPU neither depends on the
-        group, so grouping changes no bit of the results.
+        Rounding depends on the mesh and the width of the vmap. On a CPU every group gets those of
+        the whole family, if memory allows, so that grouping changes no bit of the results.
         """
         if self.recipe.run.shard == "envs":
             return Placement.of_lanes(1 if on_cpu() else members)
@@ -116,7 +115,10 @@ class Family:
         if width > 1 and not (lanes < NARROW_LANES and self._fits(width * devices)):
             width = 1
         paired = learner.uses_pairs and 2 * everyone <= devices and not hosts.several()
-        return Placement.of_members(members, width, paired=paired)
+        placement = Placement.of_members(everyone, width, paired=paired)
+        if placement.round_size > members and not self._fits(placement.round_size):
+            return Placement.of_members(members, width, paired=paired)
+        return placement
 
     def _fits(self, members: int) -> bool:
         if self.recipe.run.shard == "seeds":  # A host's cores share its memory.

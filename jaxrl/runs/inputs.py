@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.actions import MultiDiscrete
 from jaxrl.core.errors import UserError
-from jaxrl.runs import environments, judging
+from jaxrl.runs import environments, hosts, judging
 from jaxrl.runs.folder import RunFolder, read_record, write_record
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import Recipe
@@ -60,6 +60,10 @@ def read_all(
     every = []
     for recipe, folder in zip(recipes, folders, strict=True):
         sources = repr((recipe.env, recipe.dataset, recipe.collect))
+        if recipe.collect is not None and folder is None and hosts.several():
+            raise UserError(
+                "[collect] works on one host. Make the log there, and set dataset.path."
+            )
         if sources not in known:
             known[sources] = found = read(recipe, folder, env)
             found.problem.policy_spec(recipe.network)

@@ -91,6 +91,9 @@ def _ranking(summary: Mapping[str, Any]) -> list[Any]:
     notes = [f"Ranked on {sweep['ranked_on']}."]
     if seeds > 1:
         notes.append(f"Interquartile means of {seeds} seeds, with 95% bootstrap intervals.")
+    low, high = rows[0]["score"]["low"], [row["score"]["high"] for row in rows[1:]]
+    if close := sum(None not in (low, bound) and bound >= low for bound in high):
+        notes.append(f"The interval of {close} other trial(s) reaches the winner's.")
     if len(rows) > MAX_RANKED:
         notes.append(f"summary.json has the other {len(rows) - MAX_RANKED} trials.")
     notes.append(

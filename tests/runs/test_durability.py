@@ -77,6 +77,8 @@ def test_a_failing_mirror_only_warns_and_catches_up_later(run, tmp_path, monkeyp
     assert_same_run(tmp_path / "drive", run)
 
 
+# TensorStore's other writes report to an event loop that the first failure has closed.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("allowed", [0, 600])
 def test_a_full_disk_keeps_what_was_saved(run, tmp_path, monkeypatch, allowed):
     """The system refuses to let a file grow: first the metrics, then only a checkpoint."""
