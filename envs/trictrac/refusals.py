@@ -42,7 +42,7 @@ def why_not(board: Any, dice: Dice, steps: list[Step]) -> str:
 
 
 def _missing_checker(board: Any, steps: list[Step]) -> str | None:
-    own = np.append(np.maximum(board, 0), 0)
+    own = [*np.maximum(board, 0).tolist(), 0]
     for source, landing in steps:
         if not own[source - 1]:
             return f"You have no checker {'left ' * int(board[source - 1] > 0)}on {source}."
