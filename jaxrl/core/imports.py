@@ -10,14 +10,14 @@ from typing import Any
 from jaxrl.core.errors import UserError
 
 
-def extra(module: str, name: str) -> Any:
+def extra(module: str, name: str, user: str = "This") -> Any:
     """Import a module that the extra of that name installs, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UserError(
-            f"This needs {error.name}, which is not installed. "
-            f'In a clone of jaxrl, run: pip install ".[{name}]"'
+            f"{user} needs {error.name}, which is not installed. "
+            f"In a clone of jaxrl, run: pip install '.[{name}]'"
         ) from None
 
 

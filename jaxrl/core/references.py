@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,11 +18,31 @@ _known: dict[str, Any] = {}
 
 def name_of(thing: Any) -> Any:
     """The name under which `find` gives this class or function. Any other value passes through."""
-    if not hasattr(thing, "__qualname__"):
+    if not callable(thing):
         return thing
-    name = f"{thing.__module__}:{thing.__qualname__}"
+    name = f"{getattr(thing, '__module__', '')}:{getattr(thing, '__qualname__', '')}"
+    if name.endswith(":") or inspect.ismethod(thing) or _loaded(name) not in (None, thing):
+        raise UserError(
+            "A run records classes and functions by name, and no name leads to this one. "
+            "Wrap it in a plain def of its own"
+        )
     _remember(name, thing)
+    refresh(thing)
     return name
+
+
+def refresh(thing: Any) -> None:
+    """Compiled programs would keep the values that a notebook's globals had when they were made."""
+    if thing.__module__ == "__main__":
+        jax.clear_caches()
+
+
+def _loaded(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    parts = attribute.split(".")
+    return functools.reduce(
+        lambda at, part: getattr(at, part, None), parts, sys.modules.get(module)
+    )
 
 
 Reference = Annotated[str, pydantic.BeforeValidator(name_of)]
@@ -35,7 +56,7 @@ def find(name: str, base: type | None = None) -> Any:
     module, _, attribute = name.partition(":")
     if not (module and attribute) or module.endswith(".py") or "/" in module:
         raise UserError(f"'{name}' must be spelled module:name, as my_file:MyClass for my_file.py.")
-    found = _known[name] if "<" in attribute and name in _known else _import(module, attribute)
+    found = _known[name] if name in _known and _loaded(name) is None else _import(module, attribute)
     if base is None and not callable(found):
         raise UserError(f"{name} must be a function.")
     if base is not None and not (isinstance(found, type) and issubclass(found, base)):

@@ -39,6 +39,13 @@ def same_structure(first: Any, second: Any) -> bool:
     return len({jax.tree.structure(first), jax.tree.structure(second)}) == 1
 
 
+def equal(first: Any, second: Any) -> bool:
+    if not same_structure(first, second):
+        return False
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(one is other or digest(one) == digest(other) for one, other in pairs)
+
+
 def length(tree: Any) -> int:
     """The size of the leading axis that all leaves share."""
     return jax.tree.leaves(tree)[0].shape[0]

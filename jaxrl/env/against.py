@@ -209,7 +209,8 @@ class Against(Environment):
             theirs = self.game.player(state.game, params.game) != state.seat
             due = theirs | self.game.scripted(state.game, params.game)
             due |= (moves == 0) & (action is not None)
-            return due & ~state.over & (moves <= params.max_steps_in_episode)
+            stopped = state.over | self.is_truncated(state, params)
+            return due & ~stopped & (moves <= params.max_steps_in_episode)
 
         def move(loop: tuple[jax.Array, AgainstState]) -> tuple[jax.Array, AgainstState]:
             moves, state = loop

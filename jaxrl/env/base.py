@@ -10,7 +10,7 @@ import numpy as np
 from gymnax.environments import environment, spaces
 
 from jaxrl.core import trees
-from jaxrl.core.actions import ActionSpec, Continuous, Discrete, MultiDiscrete, has_choice
+from jaxrl.core.actions import ActionSpec, Continuous, Discrete, MultiDiscrete, has_choice, is_legal
 from jaxrl.core.errors import UserError
 from jaxrl.policies.actor import Actor
 
@@ -53,7 +53,7 @@ class Environment(environment.Environment):
         return None
 
     def baselines(self, params: Any) -> dict[str, Actor]:
-        """Actors to compare with, given the training params. BC clones the one named "teacher"."""
+        """Actors or functions `(obs, mask) -> action` to compare with. BC clones "teacher"."""
         return {}
 
     def metrics(self, totals: Numbers) -> dict[str, Any]:
@@ -93,6 +93,16 @@ class Environment(environment.Environment):
         """`action_mask`, but all false if one of several heads has no legal action."""
         mask, heads = self.action_mask(state, params), _heads(self.action_space(params))
         return mask if mask is None or heads is None else mask & has_choice(heads, mask)
+
+    def allows(self, action: jax.Array, mask: jax.Array | None, params: Any) -> jax.Array:
+        """bool `[...]`: a discrete action is in range and legal. Continuous ones always pass."""
+        space = self.action_space(params)
+        choices = Discrete(int(space.n)) if isinstance(space, spaces.Discrete) else _heads(space)
+        return (
+            jnp.ones(action.shape[:-1], bool)
+            if choices is None
+            else is_legal(choices, action, mask)
+        )
 
     def blank_action(self, params: Any) -> jax.Array:
         """Zeros in the shape and dtype of an action."""

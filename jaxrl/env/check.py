@@ -24,6 +24,7 @@ from jaxrl.env.game import Game
 from jaxrl.policies.actor import Uniform
 
 LANES, STEPS = 32, 256
+_LIBRARY = re.compile(r"[/\\](jax|numpy|gymnax|jaxrl.env)[/\\]|contextlib")
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -44,7 +45,9 @@ def check_env(env: Any, params: Any = None) -> None:
     params = env.default_params if params is None else params
     # Each kind of check needs the ones before it to have passed.
     for faults in (_contract_faults, _impurities, _faults_in_play):
-        if found := list(dict.fromkeys(faults(env, params))):
+        with tracing(env.name):
+            found = list(dict.fromkeys(faults(env, params)))
+        if found:
             raise UserError("\n- ".join([f"{env.name} needs fixing:", *found]))
 
 
@@ -55,10 +58,11 @@ def tracing(what: str) -> Iterator[None]:
         yield
     except _NEEDS_A_VALUE as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not re.search(r"[/\\](jax|numpy)[/\\]", frame.filename)]
+        own = [frame for frame in frames if not _LIBRARY.search(frame.filename)]
+        where = f", in {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}" if own else "."
         raise UserError(
-            f"{what} needs a traced array's value, in {own[-1].filename}, line {own[-1].lineno}: "
-            f"{own[-1].line}\nUse jnp.where for `if`, & and | for `and` and `or`, jax.numpy for "
+            f"{what} needs a traced array's value{where}\n"
+            "Use jnp.where for `if`, & and | for `and` and `or`, jax.numpy for "
             "NumPy, and astype for int() and float(). A size in the params must be declared with "
             "struct.field(pytree_node=False)."
         ) from None
@@ -95,9 +99,13 @@ def _written(env: Environment) -> Any:
 
 
 def _contract_faults(env: Environment, params: Any) -> Iterator[str]:
-    if not hasattr(params, "max_steps_in_episode") or jax.tree.leaves(params)[:1] == [params]:
+    if not hasattr(params, "max_steps_in_episode") or jax.tree_util.all_leaves([params]):
         yield "The params must be a flax.struct.dataclass with a field max_steps_in_episode."
         return
+    for name, leaf in trees.by_path(params).items():
+        if not isinstance(leaf, int | float | np.generic | np.ndarray | jax.Array):
+            yield f"params.{name} is no array. Declare it with struct.field(pytree_node=False)."
+            return
     try:
         actions = env.action_spec(params)
     except NotImplementedError:
@@ -130,8 +138,11 @@ def _contract_faults(env: Environment, params: Any) -> Iterator[str]:
         if isinstance(space, spaces.Box) and tuple(space.shape) != getattr(start[0], "shape", None):
             shapes = ", ".join(map(_describe, jax.tree.leaves(start[0])))
             yield f"observation_space has shape {space.shape}, but obs is {shapes}. Correct one."
-    if isinstance(env, Game) and jnp.shape(stepped[4].get("rewards", 0)) != (len(env.seats),):
-        yield f'info["rewards"] must hold one reward for each of the {len(env.seats)} seats.'
+    if isinstance(env, Game):
+        if _shapes(env, "player", start[1], params).shape:
+            yield "player must give one number, the seat to move."
+        if jnp.shape(stepped[4].get("rewards", 0)) != (len(env.seats),):
+            yield f'info["rewards"] must hold one reward for each of the {len(env.seats)} seats.'
     if env.num_instances(params):
         instance = _shapes(env, "reset_instance", key, jnp.int32(0), params)
         yield from _drift("(obs, state)", instance, stepped[:2], "reset_instance")

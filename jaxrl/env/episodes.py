@@ -29,7 +29,8 @@ def play_batch(
     """Play the episodes numbered `episodes` `[B]`. Each depends on `key` and its number alone.
 
     Returns:
-        Each episode's totals `[B, ...]`, and whether it met a state with no legal action `[B]`.
+        Each episode's totals `[B, ...]`, and bool `[B, 2]`: whether it met a state with no legal
+        action, and whether an action was illegal.
     """
 
     def start(episode: jax.Array) -> tuple[Any, ...]:
@@ -46,41 +47,59 @@ def play_batch(
         carry, action, _ = actor.decide(carry, obs, mask, noise)
         step_keys = jax.vmap(keys, (0, None))(play_keys, 1)
         outcome = jax.vmap(env.advance, (0, 0, 0, None))(step_keys, state, action, params)
-        return carry, outcome, jnp.zeros(len(episodes), bool) if mask is None else ~mask.any(-1)
+        stuck = jnp.zeros(len(episodes), bool) if mask is None else ~mask.any(-1)
+        return carry, outcome, jnp.stack([stuck, ~env.allows(action, mask, params)], axis=-1)
 
     def counts(outcome: Outcome) -> dict[str, jax.Array]:
         return step_counts(outcome.reward, outcome.info.get("counts"))
 
     def body(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        time, carry, obs, state, playing, totals, stuck = loop
-        carry, outcome, no_move = move(time, carry, obs, state)
+        time, carry, obs, state, playing, totals, faults = loop
+        carry, outcome, now = move(time, carry, obs, state)
         added = jax.tree.map(jnp.add, totals, counts(outcome))
-        totals, stuck = trees.select(playing, (added, stuck | no_move), (totals, stuck))
+        totals, faults = trees.select(playing, (added, faults | now), (totals, faults))
         playing &= ~(outcome.terminated | outcome.truncated)
-        return time + 1, carry, outcome.obs, outcome.state, playing, totals, stuck
+        return time + 1, carry, outcome.obs, outcome.state, playing, totals, faults
 
     obs, state, play_keys = jax.vmap(start)(episodes)
     first = jnp.int32(0), actor.initial_carry(len(episodes)), obs, state
     shapes = jax.eval_shape(lambda: counts(move(*first)[1]))
     playing = jnp.ones(len(episodes), bool)
-    loop = *first, playing, jax.tree.map(jnp.zeros_like, shapes), ~playing
+    loop = (
+        *first,
+        playing,
+        jax.tree.map(jnp.zeros_like, shapes),
+        jnp.zeros((len(episodes), 2), bool),
+    )
     return jax.lax.while_loop(lambda loop: loop[4].any(), body, loop)[5:]
 
 
 def play(
-    env: Environment, params: Any, actor: Actor, key: jax.Array, episodes: int
+    env: Environment,
+    params: Any,
+    actor: Actor,
+    key: jax.Array,
+    episodes: int,
+    *,
+    strict: bool = False,
 ) -> dict[str, np.ndarray]:
     """The float64 totals `[episodes, ...]` of "return", "length" and each of the env's counts.
 
     Actors given one key play the same episodes. An environment with fixed instances plays each at
-    most once, so there may be fewer rows than asked for.
+    most once, so there may be fewer rows than asked for. If `strict`, an illegal action is refused.
     """
     episodes = min(episodes, env.num_instances(params) or episodes)
     numbers = np.minimum(np.arange(-(-episodes // LANES) * LANES, dtype=np.int32), episodes - 1)
     batches = [play_batch(env, params, actor, key, batch) for batch in numbers.reshape(-1, LANES)]
-    totals, stuck = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
+    totals, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
+    stuck, illegal = faults.T
     if stuck.any():
         raise no_legal_action(env, f"in {stuck.sum()} of {episodes} episodes")
+    if strict and illegal.any():
+        raise UserError(
+            f"A teacher or baseline of {env.name} chose an illegal action in {illegal.sum()} of "
+            f"{episodes} episodes. Make it choose one that is in range and that the mask allows."
+        )
     return {name: total.astype(np.float64) for name, total in totals.items()}
 
 

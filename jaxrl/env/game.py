@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.actions import Discrete
 from jaxrl.env.base import Environment
-from jaxrl.policies.actor import Actor, Uniform
+from jaxrl.policies.actor import Actor, Uniform, as_actors
 
 
 class Game(Environment):
@@ -57,7 +57,7 @@ class Game(Environment):
     def actors(self, role: str, params: Any) -> dict[str, Actor]:
         """A role's baselines, and "random"."""
         random = Uniform(Discrete(self.role_actions(role, params)))
-        return {"random": random, **self.role_baselines(role, params)}
+        return {"random": random, **as_actors(self.role_baselines(role, params))}
 
     def view(self, role: str, obs: Any, mask: Any, params: Any) -> tuple[Any, Any]:
         """A role's part of the game's observation and mask, under any batch axes."""

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import importlib
 import io
 import logging
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import pydantic
 
 from jaxrl.core.actions import ActionSpec, Discrete
 from jaxrl.core.errors import UserError
+from jaxrl.core.imports import extra
 from jaxrl.core.settings import Settings, validate
 from jaxrl.env import host_spaces
 from jaxrl.env.host_lanes import Lanes
@@ -134,15 +134,9 @@ def play(
 
 def import_mujoco(name: str, module: str = "mujoco") -> Any:
     """A module of MuJoCo's, on behalf of the environment `name`, with its chatter in our log."""
-    try:
-        # MJX prints that it lacks Warp, which is not used here, and that would spoil JSON output.
-        with contextlib.redirect_stdout(io.StringIO()):
-            mujoco, wanted = importlib.import_module("mujoco"), importlib.import_module(module)
-    except ImportError:
-        raise UserError(
-            f"{name} needs {module}. Install it from your copy of jaxrl with: "
-            "pip install '.[locomotion]'"
-        ) from None
+    # MJX prints that it lacks Warp, which is not used here, and that would spoil JSON output.
+    with contextlib.redirect_stdout(io.StringIO()):
+        mujoco, wanted = (extra(own, "locomotion", name) for own in ("mujoco", module))
     # Left alone, it repeats each warning for every lane and writes a file in the working folder.
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(_log_once)

@@ -229,9 +229,3 @@ class BlockSums:
             found["dr"] = found["direct"] + raw / episodes
             found["weighted_dr"] = found["direct"] + normalised
         return found
-
-
-def point_estimates(log: Decisions) -> dict[str, float]:
-    """The estimates with no intervals. `ips` and `dr` are not finite if the weights overflow."""
-    sums = BlockSums(log, np.zeros(log.episodes, np.int8), 1)
-    return {name: float(value[0]) for name, value in sums.estimates(np.ones((1, 1))).items()}

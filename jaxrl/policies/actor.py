@@ -1,6 +1,7 @@
 """The one way to act, shared by trained policies and baselines."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -59,6 +60,20 @@ class Rule(Actor):
     def decide(self, carry: Any, obs: Any, mask: jax.Array | None, noise: Any) -> Decision:
         action = jax.vmap(self.choose, in_axes=(None, 0, 0))(self.params, obs, mask)
         return carry, action, jnp.zeros(len(action))
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithoutParams:
+    choose: Callable[[Any, Any], Any]
+
+    def __call__(self, _: None, obs: Any, mask: Any) -> jax.Array:
+        return jnp.asarray(self.choose(obs, mask))
+
+
+def as_actors(named: Mapping[str, Any]) -> dict[str, Actor]:
+    """With each plain function `(obs, mask) -> action` made a Rule."""
+    made = {id(x): x if isinstance(x, Actor) else Rule(_WithoutParams(x)) for x in named.values()}
+    return {name: made[id(given)] for name, given in named.items()}
 
 
 class OneOf(Actor):

@@ -1,17 +1,17 @@
 """A run's environment: the one that its recipe names, or the one that its dataset records."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxrl.core import compiled, references, trees
+from jaxrl.core.actions import action_shape
 from jaxrl.core.errors import UserError
-from jaxrl.env import check, host, registry
+from jaxrl.env import check, host, registry, spec
 from jaxrl.env.adapter import adapt
-from jaxrl.policies.actor import Rule
+from jaxrl.policies.actor import Rule, as_actors
 from jaxrl.runs.problem import Problem
 from jaxrl.runs.recipe import EnvSettings, Recipe
 
@@ -27,7 +27,10 @@ def name_of(given: Any) -> str:
     """The `env.name` for a name, a class, an environment or a pair `(env, params)`."""
     if isinstance(given, str | type):
         return references.name_of(given)
-    return OBJECT + type(given[0] if isinstance(given, tuple) else given).__name__
+    env = given[0] if isinstance(given, tuple) else given
+    kind = env if isinstance(env, type) else type(env)
+    references.refresh(kind)
+    return OBJECT + kind.__name__
 
 
 def make(settings: EnvSettings | None, given: Any = None) -> Problem:
@@ -49,7 +52,9 @@ def make(settings: EnvSettings | None, given: Any = None) -> Problem:
         check.check_env(env, params)
     problem = Problem.of(env, params)
     if settings.teacher is not None:
-        problem.baselines["teacher"] = _teacher(settings.teacher, problem)
+        problem.baselines |= as_actors({"teacher": references.find(settings.teacher)})
+    if settings.teacher is not None or registry.is_reference(settings.name):
+        _check_rules(problem)
     return problem
 
 
@@ -60,30 +65,39 @@ def _given_object(settings: EnvSettings, given: Any) -> tuple[Any, Any]:
             "as in jaxrl.resume(path, env=...)."
         )
     env, params = given if isinstance(given, tuple) else (given, None)
+    env = env() if isinstance(env, type) else env
     if not hasattr(env, "step_env"):
         raise UserError(f"env= takes a gymnax environment, and {type(env).__name__} is not one.")
     params = env.default_params if params is None else params
     return adapt(env), registry.configured(params, settings.options)
 
 
-@dataclasses.dataclass(frozen=True)
-class _WithoutParams:
-    choose: Callable[[Any, Any], Any]
-
-    def __call__(self, _: None, obs: Any, mask: Any) -> jax.Array:
-        return jnp.asarray(self.choose(obs, mask))
-
-
-def _teacher(name: str, problem: Problem) -> Rule:
-    teacher = Rule(_WithoutParams(references.find(name)))
-    with check.tracing(f"The teacher {name}"):
+def _check_rules(problem: Problem) -> None:
+    """Trace the baselines that are plain functions, whose mistakes would show only later."""
+    view = spec.first_view(problem.env, problem.params)
+    shape = action_shape(problem.env.action_spec(problem.params))
+    for name, actor in problem.baselines.items():
+        if not isinstance(rule := actor.chosen(), Rule):
+            continue
+        who = f"The {name} of {problem.env.name}"
         try:
-            jax.eval_shape(lambda *view: teacher.choose(None, *view), *problem.first_view())
+            with check.tracing(who):
+                action = jax.eval_shape(functools.partial(rule.choose, rule.params), *view)
         except TypeError as error:
             if "positional argument" not in str(error):
                 raise
-            raise UserError(f"The teacher {name} must take (obs, mask): {error}.") from None
-    return teacher
+            raise UserError(f"{who} must take (obs, mask): {error}.") from None
+        if action.shape != shape:
+            raise UserError(f"{who} gives an action of shape {action.shape}; it must be {shape}.")
+
+
+def _plain_settings(params: Any) -> list[Any]:
+    """The texts, numbers and flags in a dataclass, which include those that are not its leaves."""
+    if dataclasses.is_dataclass(params):
+        return [_plain_settings(getattr(params, f.name)) for f in dataclasses.fields(params)]
+    if isinstance(params, tuple):
+        return [_plain_settings(part) for part in params]
+    return [params] if isinstance(params, str | int | float) else []
 
 
 def digests(settings: EnvSettings | None, problem: Problem) -> dict[str, str]:
@@ -91,7 +105,7 @@ def digests(settings: EnvSettings | None, problem: Problem) -> dict[str, str]:
     if settings is not None and settings.options.get("data"):
         return {"env.data": trees.digest(problem.params)}
     if settings is not None and registry.is_reference(settings.name):
-        return {"env.name": trees.digest(problem.params)}
+        return {"env.name": trees.digest((problem.params, repr(_plain_settings(problem.params))))}
     return {}
 
 
@@ -118,13 +132,13 @@ def adopt_recorded(recipe: Recipe, data: "Dataset") -> tuple[Recipe, Problem, "D
             raise UserError("Its name would import a module, which a file may not.")
         settings = EnvSettings.model_validate({**data.env.options, "name": name, "teacher": None})
         problem = make(settings)
-        spec = problem.policy_spec(recipe.network)
-        data.check_fits(spec.observations, spec.actions)
+        fitting = problem.policy_spec(recipe.network)
+        data.check_fits(fitting.observations, fitting.actions)
     except UserError as error:
         return *without, (
             f"The data records the environment {name}, which cannot be used: {error} "
             "Scores will come from the test episodes, unless you set env.name."
         )
     note = f"Scores will come from {name}, which the data records."
-    data = dataclasses.replace(data, actions=spec.actions)
+    data = dataclasses.replace(data, actions=fitting.actions)
     return dataclasses.replace(recipe, env=settings), problem, data, note

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxrl.core.actions import Continuous
 from jaxrl.core.errors import UserError
+from jaxrl.core.imports import extra
 from jaxrl.policies.policy import Policy
 from jaxrl.runs.export_program import Arrays, Program
 
@@ -109,13 +110,7 @@ def _chosen(path: str | Path | Policy, **choice: Any) -> Policy:
 
 
 def _onnx_backend() -> Any:
-    try:
-        from jaxrl.runs import export_onnx
-    except ImportError:
-        raise UserError(
-            "ONNX needs onnx and onnxruntime. From jaxrl's folder, run: pip install '.[onnx]'"
-        ) from None
-    return export_onnx
+    return extra("jaxrl.runs.export_onnx", "onnx", "ONNX")
 
 
 def _in_float32(policy: Policy) -> Policy:

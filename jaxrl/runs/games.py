@@ -8,8 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.env.against import against
-from jaxrl.env.episodes import play
 from jaxrl.env.game import Game
 from jaxrl.evaluation import cross_play
 from jaxrl.policies.actor import Actor, OneOf
@@ -33,10 +31,6 @@ class Field:
 
     def lineup(self, name: str) -> dict[str, Actor]:
         return {role: self.baselines[role][name] for role in self.other_roles}
-
-    def play(self, split: Any, actor: Actor, key: jax.Array, episodes: int, rival: str) -> Any:
-        params = self.game.split(self.params, split)
-        return play(*against(self.game, params, self.lineup(rival)), actor, key, episodes)
 
     def cross_play(
         self, trained: Mapping[str, Mapping[str, Actor]], key: jax.Array, episodes: int

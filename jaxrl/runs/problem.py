@@ -16,10 +16,10 @@ from jaxrl.env.base import Environment
 from jaxrl.env.episodes import play
 from jaxrl.env.game import Game
 from jaxrl.env.host import HostEnvironment
+from jaxrl.env.spec import policy_spec
 from jaxrl.evaluation import simulated
-from jaxrl.policies.actor import Actor, Uniform
+from jaxrl.policies.actor import Actor, Uniform, as_actors
 from jaxrl.policies.networks import NetworkSettings
-from jaxrl.policies.observations import ObservationSpec
 from jaxrl.policies.policy import Policy, PolicySpec
 from jaxrl.runs.games import Field
 
@@ -47,7 +47,8 @@ class Problem:
     @classmethod
     def of(cls, env: Environment, params: Any) -> "Problem":
         if isinstance(env, Game):
-            return cls(*against(env, params, env.rivals(params)[0]), field=Field(env, params))
+            seated = [against(env, params, rival) for rival in env.rivals(params)]
+            return cls(*seated[0], field=Field(env, params))
         return cls(env, params, host=host.twin(env, params))
 
     @property
@@ -83,27 +84,33 @@ class Problem:
         if self.host is not None:
             totals = host.play(self.host, actor, key, episodes)
         elif self.field is not None:
-            played = [self.field.play(split, actor, key, episodes, name) for name in self.rivals]
-            rates = {
-                f"win_rate_vs_{n}": t["wins"] for n, t in zip(self.rivals, played, strict=True)
+            env, params = self.side(split)
+            lineups = {n: params.replace(opponents=self.field.lineup(n)) for n in self.rivals}
+            played = {
+                n: play(env, own, actor, key, episodes, strict=True) for n, own in lineups.items()
             }
-            totals = played[0]
+            rates = {f"win_rate_vs_{name}": own["wins"] for name, own in played.items()}
+            totals = played[self.rivals[0]]
         else:
-            unseen = split == "validation" and self._tests_on_its_only_instances
-            env = WithoutInstances(self.env) if unseen else self.env
-            totals = play(env, env.split(self.params, split), actor, key, episodes)
+            totals = play(*self.side(split), actor, key, episodes, strict=True)
         self.played_steps += int(totals["length"].sum())
         if self.simulator is None:
             return {"return": totals["return"]}
         return simulated.scores_of(self.env, totals) | rates
 
+    def side(self, split: Any) -> tuple[Environment, Any]:
+        """Where a split's episodes come from.
+
+        If the environment would validate on what it tests on, validation draws as training does.
+        """
+        if split == "validation" and self._holds_out_one_set:
+            fixed = self.env.num_instances(self.params)
+            return WithoutInstances(self.env) if fixed else self.env, self.params
+        return self.env, self.env.split(self.params, split)
+
     @functools.cached_property
-    def _tests_on_its_only_instances(self) -> bool:
-        """Then validation must draw episodes of its own, or the test would take part in it."""
-        if not self.env.num_instances(self.params):
-            return False
-        sides = [self.env.split(self.params, side) for side in ("validation", "test")]
-        return trees.same_structure(*sides) and trees.digest(sides[0]) == trees.digest(sides[1])
+    def _holds_out_one_set(self) -> bool:
+        return trees.equal(*(self.env.split(self.params, side) for side in ("validation", "test")))
 
     @property
     def rivals(self) -> tuple[str, ...]:
@@ -125,7 +132,7 @@ class Problem:
         if self.field is not None:
             return dict(self.field.baselines[self.field.game.roles[0]])
         random = Uniform(self.env.action_spec(self.params))
-        return {"random": random, **self.env.baselines(self.params)}
+        return {"random": random, **as_actors(self.env.baselines(self.params))}
 
     @functools.cached_property
     def metric_names(self) -> list[str]:
@@ -169,30 +176,12 @@ class Problem:
                 )
         return spec.model_copy(update={"columns": data.columns, "from_dataset": True})
 
-    def first_view(self) -> tuple[Any, Any]:
-        """The shapes of an observation and its mask."""
-
-        def view(params: Any) -> tuple[Any, Any]:
-            obs, state = self.env.reset(jax.random.key(0), params)
-            return obs, self.env.action_mask(state, params)
-
-        return jax.eval_shape(view, self.params)
-
     def _spec_of_env(self, network: NetworkSettings) -> PolicySpec:
-        """Read off the shapes that the environment really produces, compiling nothing."""
-        if self.simulator is None and self.host is not None:
-            return PolicySpec(
-                observations=self.host.observation_spec,
-                actions=self.host.action_spec,
-                network=network,
-                masked=self.host.masked,
-            )
-        (obs, mask), actions = self.first_view(), self.env.action_spec(self.params)
-        if fault := check.mask_fault(mask, actions):
-            raise UserError(f"{self.env.name}.{fault}")
+        if self.simulator is not None or self.host is None:
+            return policy_spec(self.env, self.params, network)
         return PolicySpec(
-            observations=ObservationSpec.of(obs),
-            actions=actions,
+            observations=self.host.observation_spec,
+            actions=self.host.action_spec,
             network=network,
-            masked=mask is not None,
+            masked=self.host.masked,
         )

@@ -66,7 +66,7 @@ def _bc(kind: Any, problem: Problem, spec: PolicySpec, settings: BCSettings) -> 
         parts = [(Examples.of(part.transitions), part.episode) for part in data[:2]]
     else:
         env, params, steps = problem.env, problem.params, settings.teacher_steps
-        held_out, teacher = env.split(params, "validation"), problem.teacher
+        held_out, teacher = problem.side("validation")[1], problem.teacher
         parts = [
             demonstrations(env, params, teacher, key_for(Stream.TEACHER), steps),
             demonstrations(

@@ -80,6 +80,10 @@ FAULTS = {
     r"observation_space has shape \(3,\)": with_(
         observation_space=lambda *_: spaces.Box(0, 1, (3,))
     ),
+    r"params.speed is no array": with_(default_params=Forgetful(speed="fast")),
+    r"(?s)test_check.py, line .*Discrete.*pytree_node=False": with_(
+        action_space=lambda _, params: spaces.Discrete(params.max_steps_in_episode)
+    ),
     "has no reset_env": with_(reset_env=environment.Environment.reset_env),
 }
 
@@ -92,6 +96,7 @@ def test_each_mistake_is_named(message):
 
 def test_sound_environments_pass():
     assert jaxrl.check_env(Walk) is None
+    assert jaxrl.check_env(Walk, Forgetful(5, np.ones(2))) is None
     bandit = with_(
         default_params=Forgetful(),
         step_env=lambda _, k, s, a, p: (jnp.zeros(1), s.replace(time=1), 1.0, True, {}),

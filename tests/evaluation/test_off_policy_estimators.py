@@ -7,7 +7,12 @@ from hypothesis import strategies as st
 
 from jaxrl.evaluation import off_policy_estimators as estimators
 from jaxrl.evaluation.off_policy_bootstrap import Bootstrap
-from jaxrl.evaluation.off_policy_estimators import BlockSums, Decisions, point_estimates
+from jaxrl.evaluation.off_policy_estimators import BlockSums, Decisions
+
+
+def point_estimates(log):
+    sums = BlockSums(log, np.zeros(log.episodes, np.int8), 1)
+    return {name: float(value[0]) for name, value in sums.estimates(np.ones((1, 1))).items()}
 
 
 def bounds_of(lengths):

@@ -51,6 +51,12 @@ def test_the_one_player_form_gathers_the_rewards_between_its_moves():
         assert [totals[name][0] for name in ("return", "length", "wins")] == [total, length, wins]
 
 
+def test_the_opponent_does_not_move_past_the_time_limit():
+    env, params = against(DoubleMove(), Params(max_steps_in_episode=2), "random", seat=0)
+    totals = play(env, params, params.opponents["player"], KEY, 2)
+    assert (totals["return"][0], totals["wins"][0]) == (1, 0)
+
+
 def test_a_player_against_itself_scores_even_since_seats_alternate():
     env, params = against(Nim(), Params(), "perfect")
     totals = play(env, params, params.opponents["player"], KEY, 100)

@@ -1,5 +1,6 @@
 """A stranger's environment, network and learner, from the guide and from a notebook."""
 
+import functools
 import json
 import re
 import sys
@@ -10,14 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
+from flax import struct
 from gymnax.environments import spaces
+from toy_games import Nim
 
 import jaxrl
 from jaxrl.core.settings import Count, LearnerSettings
 from jaxrl.learners.base import Learner
+from jaxrl.runs import environments
 from jaxrl.runs.problem import Problem
+from jaxrl.runs.recipe import EnvSettings
 
 GUIDE = Path(__file__).parents[2] / "docs" / "own-environment.md"
+SHIFTS = [("bold", 1), ("cheat", 2)]
 SHORT = {"ppo.total_steps": 40_960, "bc.teacher_steps": 4096, "evaluation.validations": 2}
 
 
@@ -122,6 +128,50 @@ def test_validation_never_plays_the_test_s_instances():
     assert problem.score("validation", actor, key, 8)["return"].tolist() == [5] * 8
 
 
+class OneHeldOutSet(probes.Counter):
+    def split(self, params, name):
+        return params if name == "train" else params.replace(reward_scale=7.0)
+
+
+class FixedNim(Nim):
+    def num_instances(self, params):
+        return 2
+
+
+def test_nor_the_test_s_data_nor_a_game_s_instances():
+    key = jax.random.key(0)
+    problem = Problem.of(OneHeldOutSet(), probes.Params())
+    sides = ("validation", "test")
+    found = [problem.score(side, problem.baselines["random"], key, 2)["return"] for side in sides]
+    assert np.array(found).tolist() == [[5, 5], [35, 35]]
+    game = Problem.of(FixedNim(), FixedNim().default_params)
+    assert [env.num_instances(params) for env, params in map(game.side, sides)] == [None, 4]
+
+
+def test_plain_functions_are_baselines_and_an_illegal_one_is_not_scored():
+    class Rivalled(probes.Cue):
+        def baselines(self, params):
+            return {
+                name: lambda obs, mask, k=k: (obs["cue"].argmax() + k) % 3 for name, k in SHIFTS
+            }
+
+    problem, key = Problem.of(Rivalled(), probes.Params()), jax.random.key(0)
+    assert problem.score("test", problem.baselines["bold"], key, 2)["return"].tolist() == [10, 10]
+    with pytest.raises(jaxrl.UserError, match="illegal action in 2 of 2 episodes"):
+        problem.score("test", problem.baselines["cheat"], key, 2)
+
+
+def test_a_static_field_of_the_params_is_part_of_what_must_not_change():
+    @struct.dataclass
+    class Worded(probes.Params):
+        mode: str = struct.field(pytree_node=False, default="a")
+
+    settings = EnvSettings(name="object:Counter")
+    problems = [Problem(probes.Counter(), Worded(mode=mode)) for mode in "aab"]
+    first, same, other = (environments.digests(settings, problem) for problem in problems)
+    assert first == same != other
+
+
 class NeedsASize(probes.Counter):
     def __init__(self, size):
         pass
@@ -143,6 +193,9 @@ class Several(probes.Counter):
         ({"env.ofset": 1}, "Did you mean 'env.offset'"),
         ({"env.teacher": lambda obs: 0}, r"must take \(obs, mask\)"),
         ({"env.teacher": lambda obs, mask: 1 if obs[0] > 0 else 0}, "Use jnp.where"),
+        ({"env.teacher": lambda obs, mask: obs}, r"shape \(1,\); it must be \(\)"),
+        ({"env.teacher": functools.partial(probes.follow_cue, 0)}, "plain def"),
+        ({"env.teacher": functools.wraps(probes.follow_cue)(lambda obs, mask: 0)}, "plain def"),
         ({"stages": ["bc"]}, "Set env.teacher"),
         ({"ppo.learner": Nudge}, "must be a subclass of jaxrl.learners.ppo.PPO"),
         ({"stages": ["mine"], "mine.learner": Nudge, "mine.amont": 1}, "'mine.amount'"),
