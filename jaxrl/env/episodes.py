@@ -1,6 +1,7 @@
 """Whole episodes, each played to its end."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -90,7 +91,12 @@ def play(
     """
     episodes = min(episodes, env.num_instances(params) or episodes)
     numbers = np.minimum(np.arange(-(-episodes // LANES) * LANES, dtype=np.int32), episodes - 1)
-    batches = [play_batch(env, params, actor, key, batch) for batch in numbers.reshape(-1, LANES)]
+    play_one = functools.partial(play_batch, env, params, actor, key)
+    first, *rest = numbers.reshape(-1, LANES)
+    batches = [play_one(first)]  # Alone, since it may have to compile.
+    # A batch keeps one core busy, and `jaxrl.setup` makes a device for each core.
+    with ThreadPoolExecutor(jax.local_device_count()) as cores:
+        batches += cores.map(play_one, rest)
     totals, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
     stuck, illegal = faults.T
     if stuck.any():

@@ -84,7 +84,7 @@ def summarise(
         figures = _on_logged_episodes(problem.dataset.test, scored)
     else:
         figures = _on_played_episodes(problem, settings, scored, seeds)
-    if problem.field is not None and any(result.players for result in results.values()):
+    if problem.field is not None and "self_play" in results:
         figures["cross_play"] = _cross_play(problem.field, settings, scored)
     reports = {name: result.summary() for name, result in results.items()}
     return {"format": FORMAT, "seeds": seeds, "stages": reports, **figures}
