@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -108,7 +109,10 @@ def regress(
     # The dual problem has one unknown for each text, not one for each of half a million buckets.
     model = LogisticRegression(
         C=strength, solver="liblinear", dual=True, tol=1e-2, max_iter=1000, random_state=0
-    ).fit(inputs, scam, sample_weight=weight)
+    )
+    # scikit-learn drops this solver in 1.12, which pyproject.toml rules out.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        model.fit(inputs, scam, sample_weight=weight)
     return model.coef_[0].astype(np.float32), float(model.intercept_[0])
 
 

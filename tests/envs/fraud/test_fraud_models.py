@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import jaxrl
 from jaxrl import UserError
 from jaxrl_envs.fraud import models
 from jaxrl_envs.fraud.analyzers import score_all
@@ -99,6 +100,13 @@ def test_a_classifier_scores_by_the_label_named():
     texts = [["Pay, or", "you will be arrested."], ["What a lovely day!"]]
     threat, greeting = score_all(models.classifier(SENTIMENT, "NEGATIVE"), texts).scores
     assert threat > 0.9 > 0.1 > greeting
+
+
+def test_a_classifier_s_scores_reach_the_environment(write):
+    words = [f"{'very ' * n}{word}" for word in ("awful", "lovely") for n in range(10)]
+    table = write("m.csv", "text,label\n" + "".join(f"{w},{'awful' in w}\n" for w in words))
+    _, params = jaxrl.make("fraud", data=table, scorer=SENTIMENT, scam_label="NEGATIVE")
+    assert params.bank.lines.score[:10].max() < 0.1 < 0.9 < params.bank.lines.score[10:].min()
 
 
 def test_by_embeddings_a_repeated_attack_earns_no_bonus():
