@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import replacing
 
 from .episodes import Episodes
 from .message_bank import Library
@@ -113,23 +114,14 @@ class SelfPlayLog:
         """Write the JSON log. An earlier log there is kept under the name that is returned."""
         path = Path(path)
         check_destination(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                summary = json.dumps(self.summary, indent=2).replace("\n", "\n  ")
-                file.write(f'{_OPENING}{summary},\n  "rows": ['.encode())
-                for start in range(0, len(self.rows), _ROWS_AT_ONCE):
-                    file.write(_json_rows(self.rows.slice(start, _ROWS_AT_ONCE))[start == 0 :])
-                file.write(b"\n  ]\n}\n")
-            numbered = (path.with_stem(f"{path.stem}.{n}") for n in itertools.count(1))
-            kept = (
-                path.rename(next(p for p in numbered if not p.exists())) if path.exists() else None
-            )
-            partial.rename(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        return kept
+        with replacing(path) as file:
+            summary = json.dumps(self.summary, indent=2).replace("\n", "\n  ")
+            file.write(f'{_OPENING}{summary},\n  "rows": ['.encode())
+            for start in range(0, len(self.rows), _ROWS_AT_ONCE):
+                file.write(_json_rows(self.rows.slice(start, _ROWS_AT_ONCE))[start == 0 :])
+            file.write(b"\n  ]\n}\n")
+            free = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
+            return path.rename(next(p for p in free if not p.exists())) if path.exists() else None
 
 
 def check_destination(path: Path) -> None:

@@ -4,7 +4,6 @@ import functools
 import itertools
 import json
 import os
-import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.core.errors import UserError, suggest
+from jaxrl.core.files import replacing
 from jaxrl.data import tables
 
 from . import community
@@ -95,21 +95,16 @@ def write_log(store: Store, out: PathLike, episode: str = "message") -> Written:
     if episode not in EPISODES:
         raise UserError(f"Unknown episode '{episode}'. {suggest(episode, EPISODES)}")
     path = check_destination(out)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     decisions = outcomes = explored = 0
-    try:
-        with store.transaction(writes=False), partial.open("x", encoding="utf-8") as file:
-            for row in _rows(store, by_author=episode == "author"):
-                file.write(json.dumps(row, separators=(",", ":")) + "\n")
-                decisions += 1
-                outcomes += row["reward"] is not None
-                explored += row["action_probability"] < 1
+    with store.transaction(writes=False), replacing(path) as file:
+        for row in _rows(store, by_author=episode == "author"):
+            file.write((json.dumps(row, separators=(",", ":")) + "\n").encode())
+            decisions += 1
+            outcomes += row["reward"] is not None
+            explored += row["action_probability"] < 1
         if not decisions:
             raise UserError(f"{store.name} holds no decision yet.")
-        partial.rename(check_destination(path))
-    finally:
-        partial.unlink(missing_ok=True)
+        check_destination(path)  # Another file may have appeared meanwhile.
     return Written(decisions, outcomes, explored)
 
 

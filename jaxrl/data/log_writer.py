@@ -20,6 +20,7 @@ import pydantic
 from jaxrl.core import trees
 from jaxrl.core.actions import ActionSpec, Discrete, is_legal
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import draft_of
 from jaxrl.core.settings import Settings
 from jaxrl.core.transitions import Transitions
 from jaxrl.data.dataset import flatten
@@ -278,7 +279,7 @@ class _Parquet:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+        self._partial = draft_of(path)
         self._writer: pa.parquet.ParquetWriter | None = None
 
     @staticmethod

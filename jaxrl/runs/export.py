@@ -1,11 +1,9 @@
 """A policy as one file that runs without jaxrl: ONNX, or a serialised `jax.export` program."""
 
-import contextlib
 import dataclasses
 import json
 import logging
 import os
-import secrets
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ import numpy as np
 
 from jaxrl.core.actions import Continuous
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import replacing
 from jaxrl.core.imports import extra
 from jaxrl.policies.policy import Policy
 from jaxrl.runs.export_program import Arrays, Program
@@ -194,13 +193,8 @@ def _check(program: Program, run: Any, *, texts: bool) -> None:
 
 def _write(path: Path, content: bytes) -> None:
     """Whole or not at all, so that a server never reads half a file."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(path)
+        with replacing(path) as file:
+            file.write(content)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
