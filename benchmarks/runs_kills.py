@@ -1,6 +1,6 @@
 """Kill `jaxrl train` at random moments, resume, and compare with the unbroken run bit for bit.
 
-python benchmarks/runs_kills.py [--kills 50] [--seed 0]
+python benchmarks/runs_kills.py [--kills 50] [--seed 0] [--only ppo]
 
 The self-play run needs the extra `pgx`.
 """
@@ -102,9 +102,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=RUNS, help="just this learner's share of the kills")
     options = parser.parse_args()
-    rng, tally = random.Random(options.seed), collections.Counter()
+    tally: collections.Counter[str] = collections.Counter()
     for index, name in enumerate(RUNS):
+        if options.only not in (None, name):
+            continue
+        rng = random.Random(options.seed + index)
         with tempfile.TemporaryDirectory() as scratch:
             out = Path(scratch, "run")
             for _ in range(2):  # The second is timed, with its programs cached.
