@@ -52,25 +52,27 @@ class EpisodeLog:
                     self._written[found[1].decode()] = int(found[2])
         file.truncate(whole)
 
-    def write(
+    def lines(
         self,
         who: Mapping[str, Any],
         before: int,
         returns: np.ndarray,
         lengths: np.ndarray,
         seconds: np.ndarray,
-    ) -> None:
-        """The episodes that follow the first `before` of one seed."""
+    ) -> list[str]:
+        """One for each episode after a seed's first `before`, empty if it is already written."""
         head = json.dumps(who).removesuffix("}")
         known = max(0, self._written.get(head, 0) - before)
         rows = zip(
             *(column[known:].tolist() for column in (returns, lengths, seconds)), strict=True
         )
-        text = "".join(
+        return [""] * min(known, len(returns)) + [
             f'{head}, "episode": {number}, "reward": {reward:.7g}, "steps": {steps:.0f}, '
             f'"time": {time:.3f}}}\n'
             for number, (reward, steps, time) in enumerate(rows, start=before + known + 1)
-        )
+        ]
+
+    def write(self, text: str) -> None:
         if self._echo:
             print(text, end="", file=sys.stdout, flush=True)
         self._file.write(text.encode())

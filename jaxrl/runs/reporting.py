@@ -71,6 +71,7 @@ class Reporter:
         """
         if self.episode_log is None:
             return
+        lines: list[tuple[int, str]] = []
         for label, row in zip(self.labels, self.rows, strict=True):
             lengths, returns = (
                 ends[name][row, alive[row]].ravel() for name in ("length", "return")
@@ -78,7 +79,11 @@ class Reporter:
             at = np.flatnonzero(lengths)
             times = np.interp(at + 1, (0, ends["length"][row].size), seconds)
             who = {"stage": self.stage, **label}
-            self.episode_log.write(who, before[row], returns[at], lengths[at], times)
+            texts = self.episode_log.lines(who, before[row], returns[at], lengths[at], times)
+            lines += zip((at // ends["length"][row, 0].size).tolist(), texts, strict=True)
+        # By update, so that the seeds take the same turns however the run is cut into chunks.
+        lines.sort(key=lambda line: line[0])
+        self.episode_log.write("".join(text for _, text in lines))
 
     def _write(self, reports: Sequence[Report]) -> int:
         lines: list[dict[str, Any]] = []

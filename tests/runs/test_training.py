@@ -242,19 +242,21 @@ def test_damaged_policies_of_an_early_stage_cost_no_lines(run, tmp_path):
     assert_same_run(resume(tmp_path).path, run)
 
 
-def test_the_episode_log_has_each_episode_once_even_if_it_is_played_again(run, tmp_path, capsys):
+def test_the_episode_log_has_each_episode_once_in_a_fixed_order(three_seeds, tmp_path, capsys):
     with broken_off("ppo", 24):
-        train(tmp_path, run__episode_log="-", run__checkpoint_seconds=0)
+        train(tmp_path, seeds=3, run__episode_log="-", run__checkpoint_seconds=0)
     shutil.rmtree(RunFolder(tmp_path).checkpoints("ppo")[0])
     with (tmp_path / "episodes.jsonl").open("a") as file:
         file.write('{"stage": "ppo", "seed": 0, "episode": 769, "rew')
-    assert_same_run(resume(tmp_path).path, run)
+    assert_same_run(resume(tmp_path).path, three_seeds)
     printed = capsys.readouterr().out
     assert printed == (tmp_path / "episodes.jsonl").read_text()
     episodes = [json.loads(line) for line in printed.splitlines()]
+    assert [line["seed"] for line in episodes] == np.repeat([0, 1, 2] * 40, 32).tolist()
+    episodes = [line for line in episodes if line["seed"] == 0]
     assert [line["episode"] for line in episodes] == list(range(1, 6400 // 5 + 1))
     assert {line["steps"] for line in episodes} == {5} and episodes[-1]["time"] > 0
-    first = RunFolder(tmp_path).read_metrics()[2]
+    first = RunFolder(tmp_path).read_metrics()[6]
     assert np.mean([line["reward"] for line in episodes[:128]]) == first["return"]
 
 
