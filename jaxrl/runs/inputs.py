@@ -45,6 +45,11 @@ class Inputs:
     def check_unchanged(self, folder: RunFolder) -> None:
         """Other data would split differently, and put training rows into the test."""
         for key, digest in read_record(folder.inputs)["digests"].items():
+            if key == "env.name" and self.digests.get(key) != digest:
+                raise UserError(
+                    f"The environment's params have changed since the run in {folder.path} began. "
+                    "Restore them, or start a new run."
+                )
             if self.digests.get(key) != digest:
                 raise UserError(
                     f"The data at '{key}' in {folder.recipe} has changed since the run began. "
