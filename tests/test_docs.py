@@ -8,9 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from moderation_runs import untrained_run
+from untrained import random_policy
 
 import jaxrl
 from jaxrl.cli.main import parser
+from jaxrl.env.spec import policy_spec
+from jaxrl.policies.networks import NetworkSettings
 from jaxrl.runs import recipe
 
 ROOT = Path(__file__).parents[1]
@@ -56,7 +60,9 @@ def test_the_readme_lists_every_page():
 @pages("sh")
 def test_commands_parse_and_their_recipes_are_valid(page, reader):
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        if found := re.search(r"(?:^|[ /])jaxrl ([a-z][^|<>&;$]*)$", line.partition(" #")[0]):
+        if found := re.search(
+            r"(?:^|\| |/|srun )jaxrl ([a-z][^|<>&;$]*)$", line.partition(" #")[0]
+        ):
             options = parser().parse_args(shlex.split(found[1]))
             if hasattr(options, "recipe") and not options.recipe.endswith(".toml"):
                 swept = {key: values[0] for key, values in options.sweep}
@@ -110,12 +116,20 @@ def chat(path):
     pd.DataFrame(columns).to_csv(path, index=False)
 
 
+def exported(path):
+    spec = policy_spec(*jaxrl.make("CartPole-v1"), NetworkSettings())
+    jaxrl.export(random_policy(spec), path)
+
+
 # What the examples take their reader to have already.
 FILES = {
     "orders.csv": orders,
     "log.csv": lambda path: orders(path, seed=1),
     "chat.csv": chat,
     "runs/clone": clone,
+    "runs/mod": lambda path: untrained_run(Path(path).resolve(), "moderation"),
+    "cartpole.onnx": exported,
+    "cartpole.jax": exported,
 }
 
 

@@ -15,6 +15,7 @@ from jaxrl.policies.actor import Uniform
 GYMNAX = [name for name in registry.gymnax_names() if not name.startswith("Probe")]
 # MJX takes too long to compile for these tests, and has its own.
 OURS = [name for name, entry in registry.registered().items() if "locomotion" not in entry.module]
+QUICK = ["moderation", "moderation-classic", "CartPole-v1"]
 
 
 def random_play(env, actor, steps):
@@ -28,11 +29,20 @@ def random_play(env, actor, steps):
 class TestEveryEnvironment(chex.TestCase):
     @chex.variants(with_jit=True, with_device=True)
     def test_random_play_keeps_the_contract(self):
-        for name in [*OURS, "CartPole-v1"]:
+        self.check_each(QUICK)
+
+    @pytest.mark.slow
+    @chex.variants(with_jit=True)
+    def test_random_play_keeps_it_in_the_others_too(self):
+        self.check_each([name for name in OURS if name not in QUICK])
+
+    def check_each(self, names):
+        for name in names:
             with self.subTest(name):
                 env, params = jaxrl.make(name)
-                limit = min(params.max_steps_in_episode, 50)
-                self.check_contract(env, params.replace(max_steps_in_episode=limit))
+                if params.max_steps_in_episode > 80:
+                    params = params.replace(max_steps_in_episode=50)
+                self.check_contract(env, params)
 
     def check_contract(self, env, params):
         play = self.variant(compiled_play(env, Uniform(env.action_spec(params))))

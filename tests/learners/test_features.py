@@ -62,6 +62,7 @@ class Recall(probes.Counter):
         return {"teacher": Rememberer()}
 
 
+@pytest.mark.slow
 def test_all_compose_through_bc_dagger_and_ppo_with_seeds(tmp_path):
     recipe = {
         "stages": ["bc", "dagger", "ppo"],

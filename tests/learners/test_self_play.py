@@ -93,6 +93,7 @@ def test_self_play_solves_nim_and_rates_its_players(tmp_path):
     assert "5 self_play" in console.export_text()
 
 
+@pytest.mark.slow
 def test_two_unlike_roles_agree_on_a_code_and_ignore_the_scripted_step(tmp_path):
     settings = {**SMALL, "total_steps": 60_000, "entropy_weight": 0.1, "gamma": 1.0}
     recipe = {"stages": ["self_play"], "self_play": settings, "evaluation": {"validations": 0}}

@@ -107,6 +107,7 @@ def test_what_cannot_work_is_refused(folder, tmp_path, overrides, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_collected_masked_log_is_cloned_and_then_beaten_by_dqn(tmp_path, monkeypatch):
     log = tmp_path / "log.parquet"
     jaxrl.collect(env="ProbeCue", policy="teacher", epsilon=0.4, out=log, steps=2000)

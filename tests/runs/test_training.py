@@ -242,6 +242,7 @@ def test_damaged_policies_of_an_early_stage_cost_no_lines(run, tmp_path):
     assert_same_run(resume(tmp_path).path, run)
 
 
+@pytest.mark.slow
 def test_the_episode_log_has_each_episode_once_in_a_fixed_order(three_seeds, tmp_path, capsys):
     with broken_off("ppo", 24):
         train(tmp_path, seeds=3, run__episode_log="-", run__checkpoint_seconds=0)
