@@ -112,7 +112,7 @@ def chat(path):
     number = np.arange(600)
     rude = number % 5 == 0
     texts = np.where(rude, "you are an idiot ", "good game ").astype(object) + number.astype(str)
-    columns = {"thread": number // 10, "nickname": number % 7, "text": texts, "label": rude * 1}
+    columns = {"thread": number // 10, "user_id": number % 7, "text": texts, "label": rude * 1}
     pd.DataFrame(columns).to_csv(path, index=False)
 
 
