@@ -31,8 +31,8 @@ class TestEveryEnvironment(chex.TestCase):
     def test_random_play_keeps_the_contract(self):
         self.check_each(QUICK)
 
-    @pytest.mark.slow
     @chex.variants(with_jit=True)
+    @pytest.mark.slow
     def test_random_play_keeps_it_in_the_others_too(self):
         self.check_each([name for name in OURS if name not in QUICK])
 
