@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, its commands parse, and its Python examples run."""
 
+import itertools
 import re
 import shlex
 import sys
@@ -111,7 +112,8 @@ def clone(path):
 def chat(path):
     number = np.arange(600)
     rude = number % 5 == 0
-    texts = np.where(rude, "you are an idiot ", "good game ").astype(object) + number.astype(str)
+    words = ["".join(letters) for letters in itertools.product("abcdefghi", repeat=3)][:600]
+    texts = np.char.add(np.where(rude, "you are an idiot ", "good game "), words)
     columns = {"thread": number // 10, "user_id": number % 7, "text": texts, "label": rude * 1}
     pd.DataFrame(columns).to_csv(path, index=False)
 
