@@ -38,6 +38,7 @@ def guide(tmp_path, monkeypatch):
     return {name: len(code.splitlines()) for code, name in blocks}
 
 
+@pytest.mark.slow
 def test_the_guide_s_example_clones_and_then_beats_its_teacher(guide):
     assert guide["knapsack.py"] < 60
     assert guide["smooth.py"] <= 20

@@ -175,6 +175,7 @@ def test_first_always_goes_and_greedy_always_holds(live, seen):
     assert (first[opening] == 25 * 1 + 1).all()
 
 
+@pytest.mark.slow
 def test_greedy_beats_random_from_both_seats():
     env, params = jaxrl.make("trictrac", opponent="random")
     totals = play(env, params, baselines.GREEDY, jax.random.key(0), 256)
