@@ -5,6 +5,7 @@ python benchmarks/commands.py
 Each small case starts with an empty compilation cache of its own, and so does each large one.
 """
 
+import itertools
 import json
 import os
 import shlex
@@ -44,7 +45,7 @@ CASES = [
 
 def write_inputs(folder: Path, times: int) -> None:
     random = np.random.default_rng(times)
-    words = np.array([f"word{number}" for number in range(3000)])
+    words = np.array(["".join(word) for word in itertools.product("abcdefghijklmno", repeat=3)])
     chat, texts = ["thread_id,user_id,text,toxic"], ["text,label"]
     for row in range(17_000 * times):
         toxic = int(random.random() < 0.15)
@@ -88,7 +89,8 @@ def main() -> None:
         for label, size, command in CASES:
             cells = ["", ""]
             for column, times in enumerate((1, 10) if size else (1,)):
-                runs = " ".join(["run1", "run10"] * times)
+                labels = [f"--label {number}" for number in range(2 * times)]
+                runs = " ".join(["run1", "run10"] * times + labels)
                 filled = command.format(n=size * times, twice=2 * size * times, x=times, runs=runs)
                 cells[column] = measure(filled, folder)
             print(f"| {label} | {f'{size:,}' if size else ''} | {' | '.join(cells)} |", flush=True)
