@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import replacing
 from jaxrl.runs import lock
 
 FORMAT = 1
@@ -44,12 +45,9 @@ def partial_name(path: Path) -> Path:
 
 def write_whole(path: Path, text: str) -> None:
     """Replace a file in one step, so that an interruption leaves the old one or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with partial_name(path).open("wb") as file:
+    # A fixed name, so that a killed run leaves no more than one draft behind.
+    with replacing(path, partial_name(path)) as file:
         file.write(text.encode())
-        file.flush()
-        os.fsync(file.fileno())
-    partial_name(path).replace(path)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
